@@ -1,0 +1,25 @@
+cmake_minimum_required(VERSION 3.22)
+project(numagrad VERSION 0.1.0 LANGUAGES C CXX
+        DESCRIPTION "A NUMA-aware solver engine for multi-socket CPUs")
+
+option(NUMAGRAD_ENGINE "Build the trainer as well as the solver" ON)
+option(NUMAGRAD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(NUMAGRAD_WERROR "Treat warnings as errors" OFF)
+
+include(cmake/Targets.cmake)
+find_package(PkgConfig REQUIRED)
+find_package(fmt REQUIRED)
+
+add_subdirectory(proto)
+add_subdirectory(solver/numa)
+add_subdirectory(solver)
+add_subdirectory(solver/prototxt)
+if(NUMAGRAD_ENGINE)
+  add_subdirectory(engine)
+endif()
+if(NUMAGRAD_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+  add_subdirectory(bench)
+  add_subdirectory(examples)
+endif()

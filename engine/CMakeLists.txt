@@ -1,0 +1,5 @@
+add_subdirectory(config)
+add_subdirectory(data)
+add_subdirectory(net)
+add_subdirectory(checkpoint)
+add_subdirectory(cli)
