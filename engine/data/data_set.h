@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/config/data_spec.h"
+#include "engine/config/shape.h"
+#include "solver/notices.h"
+#include "solver/random.h"
+
+namespace numagrad {
+
+class Source;
+class Transformer;
+struct Record;
+
+// The shape of one sample in each top, had the stored samples the shape `stored`. Opens no file.
+// Throws InputError if the transform does not fit.
+std::vector<Shape> TopShapes(const DataOptions& options, size_t top_count, const Shape& stored);
+
+// A data layer's records as an endless stream. What lies at a position depends on the key alone, so a run
+// needs no cursor: position p belongs to epoch p / size(), and each epoch holds every record once.
+// Safe from any thread. Every problem is an InputError that starts with the source's place in the net file.
+class DataSet {
+ public:
+  // `notices` must outlive the data set.
+  DataSet(const DataOptions& options, std::span<const std::string> tops, Notices& notices);
+  ~DataSet();
+
+  int64_t size() const { return size_; }
+
+  // One sample's shape in each top, after the transform, in Caffe's order. Empty for a label.
+  const std::vector<Shape>& shapes() const { return shapes_; }
+
+  // The record, in [0, size()), at a position of the stream.
+  int64_t RecordAt(int64_t position, RandomKey key) const;
+
+  // For messages: `record 7 (key "00000007") of train_lmdb`.
+  std::string Describe(int64_t record) const;
+
+  // Writes the sample at `position` to one place per top, channels last: [C, H, W] is laid out [H, W, C].
+  // `scratch` keeps its memory from call to call.
+  void Load(int64_t position, RandomKey key, std::span<float* const> tops, Record& scratch) const;
+
+ private:
+  std::string origin_;
+  std::unique_ptr<const Source> source_;
+  std::unique_ptr<const Transformer> transformer_;
+  std::vector<Shape> shapes_;
+  int64_t first_record_ = 0;
+  int64_t size_ = 0;
+  bool shuffle_ = false;
+};
+
+}  // namespace numagrad
