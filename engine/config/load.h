@@ -1,0 +1,42 @@
+// Prototxt files of any dialect in, plain descriptions out. Each function throws one InputError that
+// lists every problem it found. Bottoms, cycles and shapes are the graph builder's to check.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "engine/config/net_spec.h"
+#include "engine/config/run_spec.h"
+#include "solver/notices.h"
+
+namespace numagrad {
+
+// Which of a file's layers make up the net.
+struct NetSelection {
+  Phase phase = Phase::kTest;
+  std::vector<std::string> stages;
+  int level = 0;
+};
+
+struct RunRequest {
+  std::filesystem::path solver_file;
+  std::filesystem::path net_file;      // If given, takes the place of any net that the solver file names.
+  std::vector<std::string> overrides;  // Each is "FIELD=VALUE".
+  int ranks = 1;                       // An epoch is shared among them.
+
+  // Asked only where the solver counts epochs and the net does not say how long they are.
+  std::function<int64_t(const DataOptions&)> count_records;
+};
+
+RunSpec LoadRun(const RunRequest& request, Notices& notices);
+
+NetSpec LoadNet(const std::filesystem::path& file, const NetSelection& selection, Notices& notices);
+
+// `name` stands for the file in messages, and relative paths are also looked up beside it.
+NetSpec ParseNet(const std::string& text, const std::string& name, const NetSelection& selection,
+                 Notices& notices);
+
+}  // namespace numagrad
