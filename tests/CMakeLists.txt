@@ -3,9 +3,10 @@ find_package(GTest REQUIRED)
 set(NUMAGRAD_SHARED_DIR "${PROJECT_SOURCE_DIR}/../shared" CACHE PATH
     "Public test files; the tests that read them skip where it is absent")
 
-numagrad_library(test_support SOURCES support/files.cc PUBLIC GTest::gmock GTest::gtest fmt::fmt)
-set_source_files_properties(support/files.cc PROPERTIES COMPILE_DEFINITIONS
-  "NUMAGRAD_SOURCE_DIR=\"${PROJECT_SOURCE_DIR}\";NUMAGRAD_SHARED_DIR=\"${NUMAGRAD_SHARED_DIR}\"")
+numagrad_library(test_support SOURCES support/files.cc support/process.cc
+                 PUBLIC GTest::gmock GTest::gtest fmt::fmt)
+target_compile_definitions(numagrad_test_support PRIVATE NUMAGRAD_SOURCE_DIR="${PROJECT_SOURCE_DIR}"
+  NUMAGRAD_SHARED_DIR="${NUMAGRAD_SHARED_DIR}" NUMAGRAD_PROGRAM="${PROJECT_BINARY_DIR}/numagrad")
 
 # numagrad_test(<name> SOURCES ... LINK ...) makes the program <name>_test and registers it.
 function(numagrad_test name)
@@ -26,4 +27,10 @@ if(NUMAGRAD_ENGINE)
   add_subdirectory(net)
   add_subdirectory(checkpoint)
   add_subdirectory(cli)
+  add_subdirectory(comm)
+  add_subdirectory(report)
+  add_subdirectory(export)
+  add_subdirectory(tune)
+  add_subdirectory(fuzz)
+  add_subdirectory(rigs)
 endif()
