@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+
+namespace numagrad {
+
+// The instruction sets that the solver has kernels for. All of them give the same bits.
+enum class Isa { kPortable, kAvx2, kAvx512 };
+
+std::string_view Name(Isa isa);  // "portable", "avx2", "avx512"
+
+// The widest that this CPU and its operating system can run.
+Isa BestIsa();
+
+// `request` is "auto" or a name. If it is empty, NUMAGRAD_ISA is read instead, and then "auto" assumed.
+// Throws InputError for an unknown name, and for one that this CPU cannot run.
+Isa ChooseIsa(std::string_view request = {});
+
+// Whether the CPU multiplies bf16 itself (AVX512_BF16).
+bool HasNativeBf16();
+
+}  // namespace numagrad

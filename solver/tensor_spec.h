@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "solver/solver_config.h"
+
+namespace numagrad {
+
+// From element `begin` up to the next Home, or to the tensor's end, `domain` should own the tensor.
+struct Home {
+  int64_t begin = 0;
+  int domain = 0;
+};
+
+// A tensor of the caller's, which must outlive the solver's use of it.
+struct TensorSpec {
+  std::string name;
+  int64_t size = 0;
+
+  // One pointer for each replica, at any alignment: float in fp32, otherwise Bf16. Domain d reads replica
+  // d % replicas and writes all of them, so they must start equal, or be set through WriteMaster.
+  std::vector<void*> weights;
+
+  double lr_mult = 1;  // 0 freezes the tensor: its gradient is ignored, in norms too.
+  double decay_mult = 1;
+  int group = 0;  // Whose hyperparameters it takes: 0 for the config's, or a result of AddGroup.
+
+  std::optional<Precision> precision;  // Default: the config's.
+  bool fp32_gradients = false;         // Gradients are float even if the weights are Bf16.
+
+  // For a slice of a larger tensor: what identifies the whole (default: the index in this solver), and where
+  // in it the slice starts. Stochastic rounding depends on these, and not on how the whole was split.
+  std::optional<uint64_t> id;
+  int64_t offset = 0;
+
+  // In ascending order from 0; rounded up to whole blocks. Default: spread in proportion to threads.
+  std::vector<Home> homes;
+};
+
+}  // namespace numagrad
