@@ -1,0 +1,11 @@
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
+
+numagrad_library(numa
+  SOURCES buffer.cc describe.cc domain_memory.cc limits.cc openmp_environment.cc placement.cc
+          teams.cc topology.cc waiting.cc
+  PUBLIC Threads::Threads
+  PRIVATE OpenMP::OpenMP_CXX PkgConfig::hwloc)
+# Its start-up hook is legal only in a program, so it must stay an object that shared libraries leave out.
+set_source_files_properties(openmp_environment.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -13,20 +13,25 @@ class Buffer {
   // Maps memory with no placement: a page lands where it is first written. Throws Error.
   explicit Buffer(size_t bytes, bool huge_pages = true);
 
+  Buffer(Buffer&&) noexcept = default;
+  Buffer& operator=(Buffer&&) noexcept = default;
+
   std::byte* data() const { return memory_.get(); }
-  size_t size() const { return memory_ ? memory_.get_deleter().bytes : 0; }
+  size_t size() const { return memory_ ? size_ : 0; }
 
   template <typename T>
   T* as() const {
     return reinterpret_cast<T*>(data());
   }
 
+  // Expires with the buffer, so that an allocator can tell which of its buffers are alive.
+  std::weak_ptr<const std::byte> Watch() const { return memory_; }
+
  private:
-  struct Unmap {
-    size_t bytes;
-    void operator()(std::byte* memory) const;
-  };
-  std::unique_ptr<std::byte, Unmap> memory_;
+  std::shared_ptr<std::byte> memory_;
+  size_t size_ = 0;
 };
+
+size_t PageSize();
 
 }  // namespace numagrad

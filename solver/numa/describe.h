@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+namespace numagrad {
+
+// "1.5 GiB".
+std::string DescribeBytes(size_t bytes);
+
+// "0-3,8,10-11", as taskset and numactl take it.
+std::string DescribeIds(std::vector<int> ids);
+
+}  // namespace numagrad

@@ -1,0 +1,106 @@
+#include "solver/numa/domain_memory.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <future>
+#include <utility>
+
+#include "solver/error.h"
+#include "solver/numa/describe.h"
+
+namespace numagrad {
+
+DomainMemory::DomainMemory(Topology topology, std::vector<Domain> plan, const PlacementOptions& options,
+                           Notices& notices)
+    : topology_(std::move(topology)),
+      plan_(std::move(plan)),
+      notices_(notices),
+      huge_pages_(options.huge_pages),
+      method_(ChooseMethod(options)),
+      spilled_(plan_.size()) {}
+
+DomainMemory::Method DomainMemory::ChooseMethod(const PlacementOptions& options) const {
+  if (!options.bind || !topology_.is_this_machine()) return Method::kNone;
+  const Buffer probe(1);
+  for (const Domain& domain : plan_) {
+    if (const auto error = topology_.BindMemory({probe.data(), probe.size()}, domain.nodes)) {
+      notices_.Add(fmt::format(
+          "the kernel refuses memory policies here ({}), so pages are placed by first touch. In a container, "
+          "--cap-add SYS_NICE allows them.",
+          error.message()));
+      return topology_.nodes().size() > 1 ? Method::kFirstTouch : Method::kNone;
+    }
+  }
+  return Method::kPolicy;
+}
+
+Buffer DomainMemory::Allocate(int domain, size_t bytes) {
+  const Domain& home = plan_.at(domain);
+  Buffer buffer(bytes, huge_pages_);
+  if (bytes == 0) return buffer;
+  {
+    const std::lock_guard lock(mutex_);
+    std::erase_if(loans_, [](const Loan& loan) { return loan.memory.expired(); });
+    loans_.push_back({buffer.Watch(), bytes, domain});
+    if (method_ != Method::kNone) ReportSpill(domain);
+  }
+  if (method_ == Method::kFirstTouch) TouchFrom(home, buffer);
+  if (method_ == Method::kPolicy) {
+    if (const auto error = topology_.BindMemory({buffer.data(), bytes}, home.nodes)) {
+      throw Error(fmt::format("cannot place {} on node {}: {}.", DescribeBytes(bytes),
+                              DescribeIds(home.nodes), error.message()));
+    }
+  }
+  return buffer;
+}
+
+// On a thread of its own, because the caller may belong to another domain.
+void DomainMemory::TouchFrom(const Domain& domain, const Buffer& buffer) const {
+  std::async(std::launch::async, [&] {
+    topology_.BindThread(domain.cpus);
+    const size_t page_size = PageSize();
+    for (size_t offset = 0; offset < buffer.size(); offset += page_size)
+      buffer.as<volatile char>()[offset] = 0;
+  }).get();
+}
+
+void DomainMemory::ReportSpill(int domain) {
+  const std::vector<int>& homes = plan_[domain].nodes;
+  size_t capacity = 0;
+  for (const MemoryNode& node : topology_.nodes()) {
+    if (std::binary_search(homes.begin(), homes.end(), node.id)) capacity += node.bytes;
+  }
+  size_t held = 0;
+  for (const Loan& loan : loans_) {
+    if (plan_[loan.domain].nodes == homes) held += loan.bytes;
+  }
+  if (spilled_[domain] || capacity == 0 || held <= capacity) return;
+  spilled_[domain] = true;
+  notices_.Add(fmt::format(
+      "domain {} needs at least {} on node {}, which has {}: the rest spills to other nodes and is slower to "
+      "reach. Use a smaller batch or fewer domains.",
+      domain, DescribeBytes(held), DescribeIds(homes), DescribeBytes(capacity)));
+}
+
+size_t DomainMemory::BytesHeld(int domain) const {
+  const std::lock_guard lock(mutex_);
+  size_t held = 0;
+  for (const Loan& loan : loans_) {
+    if (loan.domain == domain && !loan.memory.expired()) held += loan.bytes;
+  }
+  return held;
+}
+
+std::map<int, size_t> DomainMemory::LocatePages(int domain) const {
+  const std::lock_guard lock(mutex_);
+  std::map<int, size_t> counts;
+  for (const Loan& loan : loans_) {
+    const auto memory = loan.memory.lock();
+    if (loan.domain != domain || !memory) continue;
+    for (const auto& [node, pages] : topology_.LocatePages({memory.get(), loan.bytes})) counts[node] += pages;
+  }
+  return counts;
+}
+
+}  // namespace numagrad
