@@ -12,6 +12,10 @@ endif()
 
 # Only when we are the whole build: a parent project chooses its own tools.
 if(PROJECT_IS_TOP_LEVEL)
+  find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
+  if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
+    unset(CMAKE_CXX_COMPILER_LAUNCHER CACHE)
+  endif()
   include(CheckLinkerFlag)
   check_linker_flag(CXX -fuse-ld=mold NUMAGRAD_HAVE_MOLD)
   if(NUMAGRAD_HAVE_MOLD)

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <array>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "solver/notices.h"
@@ -12,6 +14,7 @@ inline constexpr int kMaxThreads = 4096;
 
 // What the cores of one domain have in common.
 enum class Grouping { kSocket, kNode, kCache };
+inline constexpr std::array<std::string_view, 3> kGroupingNames = {"socket", "node", "cache"};
 
 struct PlacementOptions {
   int domains = 0;  // 0: one for each group of cores.

@@ -1,0 +1,42 @@
+#!/usr/bin/env bash
+# Checks the formatting of all code, the layering and the scripts, and runs clang-tidy on every CMake target.
+# Given targets, it runs only clang-tidy, on those:
+#   scripts/lint.sh numagrad_numa numa_test
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+
+sources() { git ls-files --cached --others --exclude-standard -z -- "$@"; }
+
+# The sanitizer build has one translation unit a target, so clang-tidy parses the heavy headers once for each.
+translation_units() {
+  local IFS='|'
+  awk -F'"' -v wanted="CMakeFiles/(${*:-[^ ]+})[.]dir/" '
+    $2 == "command" { chosen = $0 ~ wanted && $0 !~ /numagrad_proto[.]dir/ }
+    $2 == "file" && chosen { print $4 }' build-sanitize/compile_commands.json | sort -u
+}
+
+tidy() {
+  local units
+  require clang-tidy=clang-tidy libomp-dev='/usr/lib/llvm-*/lib/clang/*/include/omp.h'
+  require_system_onednn
+  require_test_libraries
+  cmake --preset sanitize --log-level=WARNING >/dev/null
+  ninja -C build-sanitize -t targets all | sed -n 's/^\([^/].*[.]pb[.]h\): .*/\1/p' |
+    xargs -r ninja -C build-sanitize >/dev/null
+  mapfile -t units < <(translation_units "$@")
+  ((${#units[@]} > 0)) || die "no CMake target is called $*"
+  say "clang-tidy, on ${#units[@]} translation units"
+  printf '%s\0' "${units[@]}" | xargs -0 -n 1 -P "$(job_count)" clang-tidy -p build-sanitize --quiet \
+    --extra-arg=-Wno-unknown-warning-option --extra-arg=-fno-caret-diagnostics
+}
+
+if (($# == 0)); then
+  require git=git clang-format=clang-format shellcheck=shellcheck
+  say "clang-format"
+  sources '*.cc' '*.c' '*.h' | xargs -0 clang-format --dry-run --Werror
+  say "shellcheck"
+  sources '*.sh' '*.sbatch' .ci/run | xargs -0 shellcheck --external-sources
+  say "Layering"
+  ! grep -rnE '#\s*include\s*["<]([.][.]/)*engine/' solver || die "solver/ must include nothing from engine/"
+fi
+tidy "$@"
