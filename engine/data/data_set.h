@@ -36,6 +36,12 @@ class DataSet {
   // One sample's shape in each top, after the transform, in Caffe's order. Empty for a label.
   const std::vector<Shape>& shapes() const { return shapes_; }
 
+  // The first record's shape before the transform.
+  const Shape& stored_shape() const { return stored_shape_; }
+
+  // By label, for a folder per class; else empty.
+  std::vector<std::string> ClassNames() const;
+
   // The record, in [0, size()), at a position of the stream.
   int64_t RecordAt(int64_t position, RandomKey key) const;
 
@@ -47,12 +53,17 @@ class DataSet {
   void Load(int64_t position, RandomKey key, std::span<float* const> tops, Record& scratch) const;
 
  private:
+  void Open(const DataOptions& options, std::span<const std::string> tops, Notices& notices);
+  void Read(int64_t record, Record& scratch) const;
+
   std::string origin_;
   std::unique_ptr<const Source> source_;
-  std::unique_ptr<const Transformer> transformer_;
+  std::vector<Transformer> transformers_;  // One a top; all but the first only change the layout.
+  Shape stored_shape_;
   std::vector<Shape> shapes_;
   int64_t first_record_ = 0;
   int64_t size_ = 0;
+  int64_t channels_ = 0;  // To decode images to.
   bool shuffle_ = false;
 };
 

@@ -1,0 +1,8 @@
+find_package(ZLIB REQUIRED)
+
+# Writers of small data files, for any test.
+numagrad_library(test_data SOURCES data_files.cc PUBLIC numagrad_data PRIVATE ZLIB::ZLIB)
+
+numagrad_test(data
+  SOURCES array_test.cc feed_test.cc lmdb_test.cc transform_test.cc
+  LINK numagrad_test_data PkgConfig::LMDB)

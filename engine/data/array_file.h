@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "engine/config/shape.h"
+#include "engine/data/data_file.h"
+#include "engine/data/record.h"
+#include "engine/data/source.h"
+
+namespace numagrad {
+
+struct ElementType {
+  char kind = 'u';  // As in NumPy: 'u'nsigned, 'i'nteger or 'f'loat.
+  int bytes = 1;
+  bool big_endian = false;
+
+  bool IsSupported() const;
+};
+
+// A dense array after a header, as in IDX and .npy files. Its first axis counts the samples.
+class ArrayFile {
+ public:
+  // The bytes of such an array. Throws InputError if it is empty or beyond the limits.
+  static uint64_t Bytes(const Shape& shape, ElementType type);
+
+  // Throws InputError unless the array ends where the file does.
+  ArrayFile(DataFile file, uint64_t offset, Shape shape, ElementType type);
+
+  const Shape& shape() const { return shape_; }
+  int64_t size() const { return shape_.front(); }
+
+  void Read(int64_t index, Sample& sample) const;
+
+ private:
+  DataFile file_;
+  uint64_t offset_;
+  Shape shape_;
+  ElementType type_;
+};
+
+// Samples in one array and, for a second top, labels in another. [N, H, W] is N images of one channel.
+class ArraySource : public Source {
+ public:
+  ArraySource(std::string name, ArrayFile samples, std::optional<ArrayFile> labels)
+      : name_(std::move(name)), samples_(std::move(samples)), labels_(std::move(labels)) {}
+
+  int64_t size() const override { return samples_.size(); }
+  void Read(int64_t index, Record& record) const override;
+  std::string Describe(int64_t index) const override;
+
+ private:
+  std::string name_;
+  ArrayFile samples_;
+  std::optional<ArrayFile> labels_;
+};
+
+}  // namespace numagrad

@@ -1,0 +1,150 @@
+#include "engine/data/hdf5_file.h"
+
+#include <fmt/format.h>
+#include <hdf5.h>
+
+#include <mutex>
+#include <utility>
+
+#include "engine/data/data_file.h"
+#include "engine/data/record.h"
+#include "solver/error.h"
+
+namespace numagrad {
+namespace {
+
+// A compressed chunk that does not fit in the cache is unpacked again for each of its samples.
+constexpr size_t kChunkCacheBytes = size_t{64} << 20;
+constexpr size_t kChunkCacheSlots = 10'007;
+
+// The library's state is the whole process's, and not every build of it has a lock of its own.
+std::unique_lock<std::mutex> LockHdf5() {
+  static std::mutex mutex;
+  std::unique_lock lock(mutex);
+  H5Eset_auto2(H5E_DEFAULT, nullptr, nullptr);  // Else it prints its errors. The setting is per thread.
+  return lock;
+}
+
+template <typename Result>
+Result CheckedHdf5(Result result) {
+  if (result >= 0) return result;
+  std::string cause = "no cause given";
+  const auto keep_innermost = [](unsigned depth, const H5E_error2_t* error, void* text) -> herr_t {
+    if (depth == 0 && error->desc != nullptr) *static_cast<std::string*>(text) = error->desc;
+    return 0;
+  };
+  H5Ewalk2(H5E_DEFAULT, H5E_WALK_UPWARD, keep_innermost, &cause);
+  const bool cut = cause.starts_with("truncated");
+  throw InputError(
+      fmt::format("the HDF5 file is {}: {}.", cut ? "cut short" : "damaged or unreadable", cause));
+}
+
+class Hdf5Id {
+ public:
+  explicit Hdf5Id(hid_t id) : id_(CheckedHdf5(id)) {}
+  Hdf5Id(Hdf5Id&& other) noexcept : id_(std::exchange(other.id_, H5I_INVALID_HID)) {}
+  ~Hdf5Id() {
+    if (id_ >= 0) H5Idec_ref(id_);
+  }
+
+  hid_t get() const { return id_; }
+
+ private:
+  hid_t id_;
+};
+
+Hdf5Id OpenHdf5ForReading(const std::filesystem::path& path) {
+  const Hdf5Id access(H5Pcreate(H5P_FILE_ACCESS));
+  CheckedHdf5(H5Pset_cache(access.get(), 0, kChunkCacheSlots, kChunkCacheBytes, 0.75));
+#if H5_VERSION_GE(1, 10, 7) && !(H5_VERS_MINOR == 12 && H5_VERS_RELEASE == 0)
+  CheckedHdf5(H5Pset_file_locking(access.get(), false, true));  // Cluster file systems often have no locks.
+#endif
+  return Hdf5Id(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access.get()));
+}
+
+std::vector<std::string> Hdf5Members(hid_t file) {
+  std::vector<std::string> names;
+  const auto append = [](hid_t, const char* name, const H5L_info_t*, void* list) -> herr_t {
+    auto& found = *static_cast<std::vector<std::string>*>(list);
+    found.emplace_back(name);
+    return found.size() < 20 ? 0 : 1;
+  };
+  CheckedHdf5(H5Literate(file, H5_INDEX_NAME, H5_ITER_INC, nullptr, append, &names));
+  return names;
+}
+
+Hdf5Id OpenHdf5DataSet(hid_t file, const std::string& name) {
+  if (H5Lexists(file, name.c_str(), H5P_DEFAULT) <= 0) {
+    throw InputError(fmt::format("it has no data set {:?}. Name the tops after what it has: {:?}.", name,
+                                 fmt::format("{}", fmt::join(Hdf5Members(file), ", "))));
+  }
+  Hdf5Id data_set(H5Dopen2(file, name.c_str(), H5P_DEFAULT));
+  const Hdf5Id type(H5Dget_type(data_set.get()));
+  const H5T_class_t kind = H5Tget_class(type.get());
+  if (kind != H5T_INTEGER && kind != H5T_FLOAT) {
+    throw InputError(fmt::format("data set {:?} holds neither integers nor floats.", name));
+  }
+  return data_set;
+}
+
+Shape Hdf5Shape(hid_t data_set, const std::string& name) {
+  const Hdf5Id space(H5Dget_space(data_set));
+  std::vector<hsize_t> dims(CheckedHdf5(H5Sget_simple_extent_ndims(space.get())));
+  CheckedHdf5(H5Sget_simple_extent_dims(space.get(), dims.data(), nullptr));
+  if (dims.empty() || dims[0] > hsize_t{1} << 40) {
+    throw InputError(fmt::format("data set {:?} has no first axis that counts samples.", name));
+  }
+  CheckSampleShape(Shape(dims.begin() + 1, dims.end()));
+  return {dims.begin(), dims.end()};
+}
+
+}  // namespace
+
+struct Hdf5File::Handles {
+  Hdf5Id file;
+  std::vector<Hdf5Id> data_sets;
+};
+
+bool Hdf5File::HasSignature(const std::filesystem::path& path) {
+  // It lies at 0, or after a user block of 512 bytes times a power of two, as in MATLAB's files.
+  constexpr std::string_view kSignature = "\x89HDF\r\n\x1a\n";
+  const DataFile file(path);
+  for (uint64_t at = 0; at + kSignature.size() <= file.size(); at = std::max<uint64_t>(512, 2 * at)) {
+    if (file.ReadText(at, kSignature.size()) == kSignature) return true;
+  }
+  return false;
+}
+
+Hdf5File::Hdf5File(const std::filesystem::path& path, std::span<const std::string> names) {
+  if (!HasSignature(path)) throw InputError(WrongKindOfData(DataFile(path), "an HDF5 file"));
+  const auto lock = LockHdf5();
+  Handles handles{OpenHdf5ForReading(path), {}};
+  for (const std::string& name : names) {
+    handles.data_sets.push_back(OpenHdf5DataSet(handles.file.get(), name));
+    shapes_.push_back(Hdf5Shape(handles.data_sets.back().get(), name));
+  }
+  handles_ = std::make_unique<Handles>(std::move(handles));
+}
+
+Hdf5File::~Hdf5File() {
+  const auto lock = LockHdf5();
+  handles_.reset();
+}
+
+void Hdf5File::Read(size_t data_set, int64_t row, std::vector<float>& values) const {
+  const Shape& shape = shapes_[data_set];
+  values.resize(Count(std::span(shape).subspan(1)));
+  std::vector<hsize_t> start(shape.size(), 0);
+  std::vector<hsize_t> count(shape.begin(), shape.end());
+  start[0] = static_cast<hsize_t>(row);
+  count[0] = 1;
+
+  const auto lock = LockHdf5();
+  const hid_t id = handles_->data_sets[data_set].get();
+  const Hdf5Id in(H5Dget_space(id));
+  const Hdf5Id out(H5Screate_simple(static_cast<int>(count.size()), count.data(), nullptr));
+  CheckedHdf5(H5Sselect_hyperslab(in.get(), H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr));
+  CheckedHdf5(H5Dread(id, H5T_NATIVE_FLOAT, out.get(), in.get(), H5P_DEFAULT, values.data()));
+}
+
+}  // namespace numagrad

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/config/shape.h"
+
+namespace numagrad {
+
+// Some numeric data sets of an HDF5 file, open for reading. Safe from any thread, but reads take turns.
+// An InputError gives the cause; the caller names the file.
+class Hdf5File {
+ public:
+  static bool HasSignature(const std::filesystem::path& path);
+
+  Hdf5File(const std::filesystem::path& path, std::span<const std::string> names);
+  ~Hdf5File();
+
+  // Of each data set, with the axis of samples.
+  const std::vector<Shape>& shapes() const { return shapes_; }
+
+  void Read(size_t data_set, int64_t row, std::vector<float>& values) const;
+
+ private:
+  struct Handles;
+  std::unique_ptr<Handles> handles_;
+  std::vector<Shape> shapes_;
+};
+
+}  // namespace numagrad

@@ -1,0 +1,105 @@
+#include "engine/data/hdf5_source.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <list>
+#include <mutex>
+
+#include "engine/data/context.h"
+#include "engine/data/file_list.h"
+#include "engine/data/hdf5_file.h"
+#include "solver/error.h"
+
+namespace numagrad {
+namespace {
+
+// Each holds a descriptor and a chunk cache.
+constexpr size_t kMaxOpenHdf5Files = 16;
+
+class Hdf5Source : public Source {
+ public:
+  explicit Hdf5Source(std::span<const std::string> tops) : tops_(tops.begin(), tops.end()) {}
+
+  void Add(const std::filesystem::path& path) {
+    Part part{path, size_, InContext(path, [&] { return Hdf5File(path, tops_).shapes(); })};
+    const int64_t rows = part.shapes[0][0];
+    for (size_t i = 0; i < tops_.size(); ++i) {
+      Shape expected = parts_.empty() ? part.shapes[i] : parts_[0].shapes[i];
+      expected[0] = rows;
+      if (part.shapes[i] == expected) continue;
+      throw InputError(fmt::format(
+          "{}: data set {:?} is {}, not {}. Each needs as many samples as {:?}, of the same shape in every "
+          "file.",
+          path.string(), tops_[i], SampleShapeText(part.shapes[i]), SampleShapeText(expected), tops_[0]));
+    }
+    size_ += rows;
+    parts_.push_back(std::move(part));
+  }
+
+  int64_t size() const override { return size_; }
+
+  void Read(int64_t index, Record& record) const override {
+    const Part& part = PartOf(index);
+    const std::shared_ptr<const Hdf5File> file = Open(part);
+    for (size_t i = 0; i < tops_.size(); ++i) {
+      Sample& sample = record.tops[i];
+      sample.form = Sample::Form::kFloats;
+      sample.shape.assign(part.shapes[i].begin() + 1, part.shapes[i].end());
+      file->Read(i, index - part.first, sample.floats);
+    }
+  }
+
+  std::string Describe(int64_t index) const override {
+    const Part& part = PartOf(index);
+    return fmt::format("record {} of {}", index - part.first, part.path.string());
+  }
+
+ private:
+  struct Part {
+    std::filesystem::path path;
+    int64_t first;
+    std::vector<Shape> shapes;
+  };
+  using OpenPart = std::pair<const Part*, std::shared_ptr<const Hdf5File>>;
+
+  const Part& PartOf(int64_t index) const {
+    return *std::prev(std::partition_point(parts_.begin(), parts_.end(),
+                                           [&](const Part& part) { return part.first <= index; }));
+  }
+
+  std::shared_ptr<const Hdf5File> Open(const Part& part) const {
+    const std::lock_guard lock(mutex_);
+    const auto found =
+        std::find_if(open_.begin(), open_.end(), [&](const OpenPart& open) { return open.first == &part; });
+    if (found != open_.end()) return found->second;
+    auto file = std::make_shared<const Hdf5File>(part.path, tops_);
+    if (file->shapes() != part.shapes) throw InputError("the file has changed since the run began.");
+    if (open_.size() == kMaxOpenHdf5Files) open_.pop_front();
+    open_.emplace_back(&part, file);
+    return file;
+  }
+
+  std::vector<std::string> tops_;
+  std::vector<Part> parts_;
+  int64_t size_ = 0;
+  mutable std::mutex mutex_;
+  mutable std::list<OpenPart> open_;  // Oldest first.
+};
+
+}  // namespace
+
+std::unique_ptr<Source> OpenHdf5(const std::filesystem::path& path, std::span<const std::string> tops) {
+  auto source = std::make_unique<Hdf5Source>(tops);
+  if (InContext(path, [&] { return Hdf5File::HasSignature(path); })) {
+    source->Add(path);
+  } else {
+    ForEachListLine(path, [&](std::string_view line, int64_t /*number*/) {
+      const std::string name = SplitListRow(line, 0).name;
+      if (!name.starts_with('#')) source->Add(FindListPrefix(path, "", name) + name);
+    });
+  }
+  return source;
+}
+
+}  // namespace numagrad

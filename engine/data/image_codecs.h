@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/data/record.h"
+
+namespace numagrad {
+
+// The halves of DecodeImage and EncodeImage. Both libraries want their error handlers never to return. Ours
+// throw, which the x86-64 ABI's unwind tables let pass through C code, so that destructors free the decoder.
+void DecodeJpeg(std::span<const uint8_t> file, int64_t channels, Sample& image);
+void DecodePng(std::span<const uint8_t> file, int64_t channels, Sample& image);
+std::vector<uint8_t> EncodeJpeg(const Sample& image);
+std::vector<uint8_t> EncodePng(const Sample& image);
+
+// Throws InputError for an image beyond the limit.
+void CheckImageSize(int64_t height, int64_t width);
+
+// Makes room for interleaved pixels.
+void ShapeImage(int64_t channels, int64_t height, int64_t width, Sample& image);
+
+}  // namespace numagrad

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include "engine/data/source.h"
+#include "solver/notices.h"
+
+namespace numagrad {
+
+// Sources with a file for each record. Each throws an InputError that names the file, and a list's line.
+
+// Lines of "path label".
+std::unique_ptr<Source> OpenImageList(const std::filesystem::path& list, const std::string& root,
+                                      Notices& notices);
+
+// GxM's lines of "name height width bytes label", for files of interleaved pixels.
+std::unique_ptr<Source> OpenRawImageList(const std::filesystem::path& list, const std::string& root,
+                                         Notices& notices);
+
+// A folder for each class. Labels number the folders in the byte order of their names.
+std::unique_ptr<Source> OpenImageFolder(const std::filesystem::path& folder, Notices& notices);
+
+// Those names alone.
+std::vector<std::string> ClassFolders(const std::filesystem::path& folder);
+
+}  // namespace numagrad

@@ -1,0 +1,172 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "engine/data/data_file.h"
+#include "engine/data/idx.h"
+#include "tests/data/data_fixture.h"
+
+namespace numagrad::testing {
+namespace {
+
+using std::string_literals::operator""s;
+
+class Idx : public DataFixture {
+ protected:
+  Idx() {
+    Use(DataFormat::kIdx, dir.Write("images", images));
+    options.label_source = dir.Write("labels", IdxBytes({3}, {7, 8, 9}));
+  }
+
+  const std::string images = IdxBytes({3, 1, 2}, {1, 2, 3, 4, 5, 255});
+};
+
+TEST_F(Idx, GivesImagesOfOneChannelAndTheirLabelsGzippedOrNot) {
+  for (const std::string& content : {images, Gzip(images)}) {
+    dir.Write("images", content);
+    EXPECT_THAT(Open().shapes(), ElementsAre(Shape{1, 1, 2}, Shape{}));
+    EXPECT_THAT(Epoch(), ElementsAre(Floats{1, 2, 3, 4, 5, 255}, Floats{7, 8, 9}));
+  }
+}
+
+TEST_F(Idx, ReadsBigEndianFloatsWithoutLabels) {
+  tops = {"data"};
+  options.label_source.clear();
+  dir.Write("images", "\0\0\x0d\1\0\0\0\2\x3f\xc0\0\0\xc0\0\0\0"s);
+  EXPECT_THAT(Epoch(), ElementsAre(Floats{1.5, -2}));
+}
+
+TEST_F(Idx, RefusesAFileCutAtAnyByteWhenOpened) {
+  for (const std::string& content : {images, Gzip(images)}) {
+    for (size_t size = 1; size < content.size(); ++size) {
+      dir.Write("images", content.substr(0, size));
+      EXPECT_THAT(ProblemAtOpen(),
+                  AllOf(StartsWith("net.prototxt:7: "), HasSubstr("images: the file is cut short")))
+          << size << " of " << content.size();
+    }
+  }
+}
+
+TEST_F(Idx, NeverMisreadsAGzippedFileWithAFlippedBit) {
+  const std::string packed = Gzip(images);
+  for (size_t bit = 0; bit < packed.size() * 8; ++bit) {
+    dir.Write("images", FlipBit(packed, bit));
+    if (ProblemAtOpen().empty()) {
+      EXPECT_EQ(Epoch()[0], (Floats{1, 2, 3, 4, 5, 255})) << bit;
+    }
+  }
+}
+
+TEST_F(Idx, SaysWhatIsWrongWithTheFile) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"", "the file is empty"},
+      {images + "x", "longer than its header says"},
+      {NpyBytes({1}, {1}), "this is a .npy file, not an IDX file"},
+      {IdxBytes({2, 1, 2}, {1, 2, 3, 4}), "has 2 samples, but"},
+      {IdxBytes({0, 1, 2}, {}), "holds no samples"},
+      {IdxBytes({3, 2'000'000'000, 2'000'000'000}, {}), "the limit is"},
+      {Gzip(IdxBytes({2'000'000'000, 28, 28}, {})), "cannot hold"},
+  };
+  for (const auto& [content, cause] : cases) {
+    dir.Write("images", content);
+    EXPECT_THAT(ProblemAtOpen(), HasSubstr(cause));
+  }
+  options.source = dir / "absent";
+  EXPECT_THAT(ProblemAtOpen(), HasSubstr("absent: cannot be read: No such file"));
+  options.source = dir.path();
+  EXPECT_THAT(ProblemAtOpen(), HasSubstr("is a folder"));
+}
+
+TEST_F(Idx, StreamsAGzippedFileTooLargeToKeepInMemory) {
+  constexpr int64_t kSide = 1024, kImages = kSmallDataBytes / kSide / kSide + 1;
+  // Gzip members may follow each other.
+  std::string content = Gzip(IdxBytes({kImages, kSide, kSide}, {}));
+  const std::string ones = Gzip(std::string(kSide * kSide, '\1'));
+  for (int i = 1; i < kImages; ++i) content += ones;
+  const ArrayFile array = OpenIdx(dir.Write("large.gz", content + Gzip(std::string(kSide * kSide, '\2'))));
+  Sample sample;
+  array.Read(kImages - 1, sample);
+  EXPECT_EQ(sample.bytes, std::vector<uint8_t>(kSide * kSide, 2));
+}
+
+class Npy : public DataFixture {
+ protected:
+  Npy() { tops = {"data"}; }
+
+  void Write(std::string_view type, std::string_view order, std::string_view shape,
+             const std::string& values) {
+    const std::string fields =
+        fmt::format("{{'descr': '{}', 'fortran_order': {}, 'shape': {}, }}\n", type, order, shape);
+    Use(DataFormat::kNpy,
+        dir.Write("x.npy", "\x93NUMPY\1\0"s + static_cast<char>(fields.size()) + '\0' + fields + values));
+  }
+};
+
+TEST_F(Npy, GivesChannelsLastSamplesAndVectorLabels) {
+  tops = {"data", "target"};
+  Use(DataFormat::kNpy, dir.Write("x.npy", NpyBytes({1, 2, 1, 3}, {1, 2, 3, 4, 5, 6})));
+  options.label_source = dir.Write("y.npy", NpyBytes({1, 2}, {0.5, -1}));
+  EXPECT_THAT(Open().shapes(), ElementsAre(Shape{2, 1, 3}, Shape{2}));
+  EXPECT_THAT(Epoch(), ElementsAre(Floats{1, 4, 2, 5, 3, 6}, Floats{0.5, -1}));
+}
+
+TEST_F(Npy, ReadsEveryNumericType) {
+  const std::vector<std::tuple<std::string, std::string, float>> cases = {
+      {"|b1", "\1", 1},
+      {"|u1", "\xfe", 254},
+      {"|i1", "\xfe", -2},
+      {"<u2", "\1\2", 513},
+      {">i2", "\1\2", 258},
+      {"<i4", "\xfd\xff\xff\xff", -3},
+      {"<u4", "\0\0\0\x80"s, 0x1p31f},
+      {"<i8", "\5\0\0\0\0\0\0\0"s, 5},
+      {"<f2", "\0\xbe"s, -1.5},
+      {"<f2", "\1\0"s, 0x1p-24f},
+      {"<f2", "\0\x7c"s, HUGE_VALF},
+      {">f8", "\x40\x04\0\0\0\0\0\0"s, 2.5},
+  };
+  for (const auto& [type, bytes, value] : cases) {
+    Write(type, "False", "(1,)", bytes);
+    EXPECT_THAT(Epoch(), ElementsAre(Floats{value})) << type;
+  }
+}
+
+TEST_F(Npy, ReadsFortranOrderAndPython2Shapes) {
+  Write("|u1", "True", "(2L, 3L)", "\1\4\2\5\3\6");
+  EXPECT_THAT(Epoch(), ElementsAre(Floats{1, 2, 3, 4, 5, 6}));
+}
+
+TEST_F(Npy, SaysWhatIsWrongWithTheFile) {
+  Write("|O", "False", "(1,)", "pickle");
+  EXPECT_THAT(ProblemAtOpen(), HasSubstr("dtype \"|O\" is not"));
+  Write("|u1", "False", "(1, x)", "1");
+  EXPECT_THAT(ProblemAtOpen(), HasSubstr("no valid 'shape'"));
+  Write("|u1", "False", "()", "1");
+  EXPECT_THAT(ProblemAtOpen(), HasSubstr("holds no samples"));
+  Write("<f8", "False", "(9000000000000000000, 2)", "1");
+  EXPECT_THAT(ProblemAtOpen(), HasSubstr("no file can hold"));
+  dir.Write("x.npy", "PK\3\4 and more");
+  EXPECT_THAT(ProblemAtOpen(), HasSubstr("a zip archive, such as .npz"));
+}
+
+TEST_F(Npy, RefusesAFileCutAtAnyByteWhenOpened) {
+  const std::string content = NpyBytes({2, 2}, {1, 2, 3, 4});
+  for (size_t size = 6; size < content.size(); ++size) {
+    Use(DataFormat::kNpy, dir.Write("x.npy", content.substr(0, size)));
+    EXPECT_THAT(ProblemAtOpen(), HasSubstr("x.npy: the file is cut short")) << size;
+  }
+}
+
+TEST_F(Npy, NeverMisreadsAHeaderWithAFlippedBit) {
+  // Read with the other byte order, or as integers, zeros stay zeros: no reader could tell those flips.
+  const std::string content = NpyBytes({3, 2}, Floats(6, 0));
+  for (size_t bit = 0; bit < (content.size() - 24) * 8; ++bit) {
+    Use(DataFormat::kNpy, dir.Write("x.npy", FlipBit(content, bit)));
+    if (ProblemAtOpen().empty()) {
+      EXPECT_THAT(Epoch(), ElementsAre(Floats(6, 0))) << bit;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace numagrad::testing
