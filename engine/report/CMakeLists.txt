@@ -1,0 +1,1 @@
+numagrad_library(report SOURCES console.cc progress.cc)
