@@ -1,0 +1,208 @@
+#include "solver/rules/table.h"
+
+#include <algorithm>
+
+#include "solver/rules/lamb.h"
+#include "solver/rules/lars.h"
+
+namespace numagrad {
+namespace {
+
+SlotSet Slots(bool first, bool second = false, bool third = false) {
+  return SlotSet().set(0, first).set(1, second).set(2, third);
+}
+
+// A momentum that is zero now but may not stay so needs this step's history later.
+SlotSet HistorySlot(const Hyperparameters& hyper, bool constant_momentum) {
+  return Slots(hyper.momentum != 0 || !constant_momentum);
+}
+
+SlotSet AdamSlots(const Hyperparameters& hyper, bool /*constant_momentum*/) {
+  return Slots(true, true, hyper.amsgrad);
+}
+
+template <typename Step>
+Update WithMomentumIfAny(const StepContext& step, SlotSet slots) {
+  if (slots.none()) return Sgd0Step::Plain(step);
+  return Step::For(step);
+}
+
+template <typename Step>
+Update Always(const StepContext& step, SlotSet /*slots*/) {
+  return Step::For(step);
+}
+
+Update MomentumUpdate(const StepContext& step, SlotSet slots) {
+  return step.hyper->nesterov ? WithMomentumIfAny<MomentumStep<true>>(step, slots)
+                              : WithMomentumIfAny<MomentumStep<false>>(step, slots);
+}
+
+template <bool kMomentum>
+Update RmsPropUpdate(const StepContext& step) {
+  if (step.hyper->centered) return RmsPropStep<kMomentum, true>::For(step);
+  return RmsPropStep<kMomentum, false>::For(step);
+}
+
+Update AdamUpdate(const StepContext& step, SlotSet /*slots*/) {
+  if (step.hyper->amsgrad) return AdamStep<true>::For(step);
+  return AdamStep<false>::For(step);
+}
+
+constexpr RuleFamily kSgdFamily = {.slot_names = {"history"},
+                                   .slots = HistorySlot,
+                                   .update = WithMomentumIfAny<SgdStep>,
+                                   .options = {"momentum_correction"}};
+
+constexpr RuleFamily kNesterovFamily = {.slot_names = {"history"},
+                                        .slots = HistorySlot,
+                                        .update = WithMomentumIfAny<NesterovStep>,
+                                        .options = {"momentum_correction"}};
+
+constexpr RuleFamily kLarsFamily = {
+    .slot_names = {"history"},
+    .slots = HistorySlot,
+    .update = [](const StepContext& step,
+                 SlotSet slots) { return kSgdFamily.update(WithLarsRatio(step), slots); },
+    .options = {"momentum_correction"},
+    .norms = TensorNorms::kWeightAndGradient};
+
+constexpr RuleFamily kSgd0Family = {.slot_names = {},
+                                    .slots = [](const Hyperparameters&, bool) { return SlotSet(); },
+                                    .update = Always<Sgd0Step>,
+                                    .options = {"dampening"},
+                                    .always_decays_weight = true};
+
+// ONNX damps the gradient even without momentum.
+constexpr RuleFamily kMomentumFamily = {
+    .slot_names = {"momentum_buffer"},
+    .slots = [](const Hyperparameters& hyper,
+                bool constant) { return HistorySlot(hyper, constant && hyper.dampening == 0); },
+    .update = MomentumUpdate,
+    .options = {"dampening", "nesterov"}};
+
+// Without momentum, PyTorch neither damps nor touches its buffer.
+constexpr RuleFamily kTorchSgdFamily = {
+    .slot_names = {"momentum_buffer"},
+    .slots = [](const Hyperparameters& hyper, bool) { return Slots(hyper.momentum != 0); },
+    .update = MomentumUpdate,
+    .options = {"dampening", "nesterov"}};
+
+constexpr RuleFamily kAdaGradFamily = {.slot_names = {"sum"},
+                                       .slots = [](const Hyperparameters&, bool) { return Slots(true); },
+                                       .update = Always<AdaGradStep>,
+                                       .options = {"lr_decay", "initial_accumulator_value"}};
+
+constexpr RuleFamily kRmsPropFamily = {
+    .slot_names = {"square_avg", "momentum_buffer", "grad_avg"},
+    .slots = [](const Hyperparameters& hyper,
+                bool) { return Slots(true, hyper.momentum != 0, hyper.centered); },
+    .update = [](const StepContext& step,
+                 SlotSet slots) { return slots[1] ? RmsPropUpdate<true>(step) : RmsPropUpdate<false>(step); },
+    .options = {"centered"}};
+
+constexpr RuleFamily kAdaDeltaFamily = {
+    .slot_names = {"square_avg", "acc_delta"},
+    .slots = [](const Hyperparameters&, bool) { return Slots(true, true); },
+    .update = Always<AdaDeltaStep>};
+
+constexpr RuleFamily kAdamFamily = {.slot_names = {"exp_avg", "exp_avg_sq", "max_exp_avg_sq"},
+                                    .slots = AdamSlots,
+                                    .update = AdamUpdate,
+                                    .options = {"amsgrad", "bias_correction", "epsilon_after_bias_correction",
+                                                "decoupled_weight_decay", "norm_coefficient_post"}};
+
+constexpr RuleFamily kLambFamily = {
+    .slot_names = kAdamFamily.slot_names,
+    .slots = AdamSlots,
+    .update = [](const StepContext& step, SlotSet slots) { return AdamUpdate(WithTrustRatio(step), slots); },
+    .options = {"amsgrad", "bias_correction", "epsilon_after_bias_correction", "decoupled_weight_decay",
+                "max_weight_norm"},
+    .norms = TensorNorms::kWeightAndDirection,
+    .direction = [](const StepContext& step) -> Direction {
+      if (step.hyper->amsgrad) return LambDirection<true>(step);
+      return LambDirection<false>(step);
+    }};
+
+using enum MomentumRange;
+
+constexpr auto kRules = std::to_array<RuleInfo>({
+    {Rule::kSgd, "SGD", &kSgdFamily, kBelowOne, {}},
+    {Rule::kSgdMc, "SGD_MC", &kSgdFamily, kBelowOne, {.momentum_correction = true}},
+    {Rule::kNesterov, "Nesterov", &kNesterovFamily, kBelowOne, {}},
+    {Rule::kLars, "LARS", &kLarsFamily, kBelowOne, {}},
+    {Rule::kSgd0, "SGD0", &kSgd0Family, kZero, {.base_lr = 0.1}},
+    {Rule::kMomentum, "Momentum", &kMomentumFamily, kAny, {}},
+    {Rule::kTorchSgd, "TorchSGD", &kTorchSgdFamily, kAny, {.base_lr = 1e-3}},
+    {Rule::kAdaGrad, "AdaGrad", &kAdaGradFamily, kZero, {}},
+    {Rule::kOnnxAdagrad, "OnnxAdagrad", &kAdaGradFamily, kZero, {.delta = 1e-6}},
+    {Rule::kTorchAdagrad, "TorchAdagrad", &kAdaGradFamily, kZero, {.base_lr = 0.01, .delta = 1e-10}},
+    {Rule::kRmsProp, "RMSProp", &kRmsPropFamily, kZero, {}},
+    {Rule::kDecayedAdagrad, "DecayedAdagrad", &kRmsPropFamily, kZero, {.rms_decay = 0.95, .delta = 1e-6}},
+    {Rule::kTorchRmsProp, "TorchRMSprop", &kRmsPropFamily, kAny, {.base_lr = 0.01}},
+    {Rule::kAdaDelta, "AdaDelta", &kAdaDeltaFamily, kUpToOne, {}},
+    {Rule::kTorchAdadelta,
+     "TorchAdadelta",
+     &kAdaDeltaFamily,
+     kUpToOne,
+     {.base_lr = 1, .momentum = 0.9, .delta = 1e-6}},
+    {Rule::kAdam, "Adam", &kAdamFamily, kBelowOne, {}},
+    {Rule::kOnnxAdam, "OnnxAdam", &kAdamFamily, kBelowOne, {.momentum = 0.9, .delta = 1e-6}},
+    {Rule::kTorchAdam,
+     "TorchAdam",
+     &kAdamFamily,
+     kBelowOne,
+     {.base_lr = 1e-3, .momentum = 0.9, .epsilon_after_bias_correction = true}},
+    {Rule::kAdamW,
+     "AdamW",
+     &kAdamFamily,
+     kBelowOne,
+     {.base_lr = 1e-3,
+      .momentum = 0.9,
+      .weight_decay = 0.01,
+      .epsilon_after_bias_correction = true,
+      .decoupled_weight_decay = true}},
+    {Rule::kLamb,
+     "LAMB",
+     &kLambFamily,
+     kBelowOne,
+     {.base_lr = 0.1,
+      .momentum = 0.9,
+      .delta = 1e-6,
+      .epsilon_after_bias_correction = true,
+      .decoupled_weight_decay = true}},
+});
+
+static_assert(std::all_of(kRules.begin(), kRules.end(),
+                          [](const RuleInfo& row) { return &row == &kRules[static_cast<size_t>(row.rule)]; }),
+              "Rows must be in the order of the enum.");
+
+constexpr auto kRuleNames = [] {
+  std::array<std::string_view, kRules.size()> names;
+  std::transform(kRules.begin(), kRules.end(), names.begin(), [](const RuleInfo& row) { return row.name; });
+  return names;
+}();
+
+}  // namespace
+
+std::span<const std::string_view> RuleNames() { return kRuleNames; }
+
+const RuleInfo& Describe(Rule rule) { return kRules.at(static_cast<size_t>(rule)); }
+
+SlotSet SlotsInUse(const SolverConfig& config, const Hyperparameters& hyper) {
+  const RuleFamily& family = *Describe(config.rule).family;
+  if (config.schedule.lr_policy != Policy::kPclDnn)
+    return family.slots(hyper, !IsChangeable(config, "momentum"));
+  Hyperparameters scheduled = hyper;
+  scheduled.momentum = 0;
+  for (const double momentum : config.schedule.epoch_momentum) {
+    scheduled.momentum = std::max(scheduled.momentum, momentum);
+  }
+  return family.slots(scheduled, /*constant_momentum=*/true);
+}
+
+bool IsChangeable(const SolverConfig& config, std::string_view hyperparameter) {
+  return std::find(config.changeable.begin(), config.changeable.end(), hyperparameter) !=
+         config.changeable.end();
+}
+
+}  // namespace numagrad

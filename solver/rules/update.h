@@ -1,0 +1,27 @@
+#pragma once
+
+#include <variant>
+
+#include "solver/rules/adadelta.h"
+#include "solver/rules/adagrad.h"
+#include "solver/rules/adam.h"
+#include "solver/rules/momentum.h"
+#include "solver/rules/nesterov.h"
+#include "solver/rules/rmsprop.h"
+#include "solver/rules/sgd.h"
+#include "solver/rules/sgd0.h"
+
+namespace numagrad {
+
+// One tensor's arithmetic for one step. Each alternative gets a loop in every precision and instruction set.
+using Update =
+    std::variant<Sgd0Step, SgdStep, NesterovStep, MomentumStep<false>, MomentumStep<true>, AdaGradStep,
+                 RmsPropStep<false, false>, RmsPropStep<false, true>, RmsPropStep<true, false>,
+                 RmsPropStep<true, true>, AdaDeltaStep, AdamStep<false>, AdamStep<true>>;
+
+// The alternatives whose result can be measured without being stored.
+using Direction = std::variant<AdamStep<false>, AdamStep<true>>;
+
+inline constexpr int kMaxSlots = 3;
+
+}  // namespace numagrad
