@@ -21,3 +21,4 @@ function(numagrad_schema name)
 endfunction()
 
 numagrad_schema(proto caffe_files)
+numagrad_schema(text_proto net solver)

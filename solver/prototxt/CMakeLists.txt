@@ -1,0 +1,4 @@
+numagrad_library(prototxt
+  SOURCES document.cc names.cc problems.cc read_solver.cc text_reader.cc
+  PUBLIC numagrad_solver
+  PRIVATE numagrad_text_proto)

@@ -1,0 +1,195 @@
+#include "engine/config/compound_layers.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+#include <utility>
+
+#include "engine/config/layer_options.h"
+
+namespace numagrad::config {
+namespace {
+
+constexpr int kStatisticsBlobs = 3;
+constexpr float kGxmTrainingEps = 1e-7f;  // Its `eps` field applies to the running statistics alone.
+const ParamSpec kNeverLearned{.lr_mult = 0, .decay_mult = 0};
+
+// Adds a layer after the last, which hands over its top and loss weight.
+LayerSpec& Append(std::vector<LayerSpec>& layers, const std::string& name, const std::string& type,
+                  LayerOptions options) {
+  LayerSpec& last = layers.back();
+  LayerSpec next{.name = name,
+                 .type = type,
+                 .origin = last.origin,
+                 .bottoms = last.tops,
+                 .tops = last.tops,
+                 .loss_weights = std::exchange(last.loss_weights, {0}),
+                 .propagate_down = {true},
+                 .options = std::move(options)};
+  return layers.emplace_back(std::move(next));
+}
+
+// Likewise for a layer that cannot work in place. The layers from `first` on get a blob of their own.
+LayerSpec& AppendApart(std::vector<LayerSpec>& layers, size_t first, const std::string& name,
+                       const std::string& type, LayerOptions options) {
+  const std::string top = layers.back().tops[0], between = name + ":in";
+  for (size_t i = first; i < layers.size(); ++i) {
+    if (i > first) std::replace(layers[i].bottoms.begin(), layers[i].bottoms.begin() + 1, top, between);
+    std::replace(layers[i].tops.begin(), layers[i].tops.end(), top, between);
+  }
+  LayerSpec& next = Append(layers, name, type, std::move(options));
+  next.tops = {top};
+  return next;
+}
+
+// What FusedBatchNorm and FusedConvBN do after normalizing.
+struct FusedTail {
+  std::vector<ParamSpec> scale_params;
+  bool relu;
+  Extent stride;
+};
+
+BatchNormOptions ReadGxmBatchNorm(const LayerReader& in, const Message& block) {
+  const bool test = in.phase() == Phase::kTest;
+  const float eps = in.Real(block, "eps", 0, std::numeric_limits<float>::max());
+  return {.use_global_stats = test,
+          .moving_average_fraction = in.Real(block, "mmf", 0, 1),
+          .eps = test ? eps : kGxmTrainingEps};
+}
+
+// The second bottom, which is added after the shift.
+struct Residual {
+  std::string blob;
+  bool propagate_down;
+};
+
+std::optional<Residual> TakeResidual(const LayerReader& in, bool eltwise, LayerSpec& node) {
+  if (eltwise != (node.bottoms.size() == 2)) {
+    in.Report(in.layer(), "bottom",
+              "eltwise: true needs a second bottom, and a second bottom needs eltwise: true.");
+  }
+  if (node.bottoms.size() < 2) return std::nullopt;
+  Residual residual{node.bottoms[1], node.propagate_down[1]};
+  node.bottoms.resize(1);
+  node.propagate_down.resize(1);
+  return residual;
+}
+
+void AppendTail(std::vector<LayerSpec>& layers, size_t first, const std::optional<Residual>& residual,
+                const FusedTail& tail) {
+  const std::string name = layers[first].name;
+  layers.back().params.assign(kStatisticsBlobs, kNeverLearned);
+  Append(layers, name + "/scale", "Scale", ScaleOptions{.bias = true}).params = tail.scale_params;
+  if (residual) {
+    LayerSpec& sum = AppendApart(layers, first, name + "/eltwise", "Eltwise", EltwiseOptions{});
+    sum.bottoms.push_back(residual->blob);
+    sum.propagate_down.push_back(residual->propagate_down);
+  }
+  if (tail.relu) Append(layers, name + "/relu", "ReLU", ReluOptions{});
+  if (tail.stride != Extent{1, 1}) {
+    AppendApart(
+        layers, first, name + "/stride", "Pooling",
+        PoolingOptions{
+            .kernel = {1, 1}, .stride = tail.stride, .rounding = PoolingOptions::Rounding::kWholeStrides});
+  }
+}
+
+// One `param` entry serves the scale and the shift, unless another follows it. Neither decays by default.
+std::vector<ParamSpec> ReadScaleParams(const LayerReader& in, const LayerSpec& node, int first,
+                                       ParamSpec fallback) {
+  std::vector<ParamSpec> params(2, fallback);
+  for (int i = 0; i < 2 && first < in.layer().param_size(); ++i) {
+    const int entry = std::min(first + i, in.layer().param_size() - 1);
+    const auto& given = in.layer().param(entry);
+    ParamSpec& param = params[static_cast<size_t>(i)];
+    if (entry == first + i) param.name = node.params[static_cast<size_t>(entry)].name;
+    if (given.has_lr_mult()) param.lr_mult = given.lr_mult();
+    if (given.has_decay_mult()) param.decay_mult = given.decay_mult();
+  }
+  return params;
+}
+
+void ApplyBatchNormFields(const LayerReader& batch_norm, const std::string& name,
+                          std::vector<LayerSpec>& layers) {
+  const auto& p = batch_norm.layer().batch_norm_param();
+  auto& options = std::get<ScaleOptions>(layers.back().options);
+  if (p.has_filler()) options.filler = batch_norm.ReadFiller(p.filler());
+  if (p.has_bias_filler()) options.bias_filler = batch_norm.ReadFiller(p.bias_filler());
+  if (p.relu()) Append(layers, name + "/relu", "ReLU", ReluOptions{});
+}
+
+}  // namespace
+
+void ExpandFusedBatchNorm(const LayerReader& in, std::vector<LayerSpec>& layers) {
+  const auto& p = in.layer().fused_bnorm_param();
+  LayerSpec& node = layers.back();
+  const FusedTail tail{
+      .scale_params = ReadScaleParams(in, node, 0, {.lr_mult = p.lr_mult(), .decay_mult = p.decay_mult()}),
+      .relu = p.relu(),
+      .stride = in.ReadExtent(p, "stride", "stride", 1, 1)};
+  node.options = ReadGxmBatchNorm(in, p);
+  AppendTail(layers, layers.size() - 1, TakeResidual(in, p.eltwise(), node), tail);
+}
+
+void ExpandFusedConvBN(const LayerReader& in, std::vector<LayerSpec>& layers) {
+  const auto& p = in.layer().fused_conv_bn_param();
+  const size_t first = layers.size() - 1;
+  LayerSpec& node = layers.back();
+  const FusedTail tail{.scale_params = ReadScaleParams(in, node, 1, {.decay_mult = 0}),
+                       .relu = p.relu_fwd(),
+                       .stride = in.ReadExtent(p, "bn_stride", "bn_stride", 1, 1)};
+  ConvolutionOptions convolution = ReadConvolutionGeometry(in, p, "c_stride", "ipad", p.weight_filler());
+  convolution.bias = false;
+  node.options = convolution;
+  node.params.resize(1);
+  const auto residual = TakeResidual(in, p.eltwise(), node);
+  Append(layers, node.name + "/bn", "BatchNorm", ReadGxmBatchNorm(in, p));
+  AppendTail(layers, first, residual, tail);
+}
+
+void ExpandFusedRelu(const LayerReader& in, std::vector<LayerSpec>& layers) {
+  const auto& convolution = in.layer().convolution_param();
+  const auto& product = InnerProductBlock(in.layer());
+  const bool convolves = layers.back().type == "Convolution";
+  if (convolves ? convolution.relu() || convolution.fusedrelu() : product.relu()) {
+    Append(
+        layers, layers.back().name + "/relu", "ReLU",
+        ReluOptions{.negative_slope = convolves ? convolution.negative_slope() : product.negative_slope()});
+  }
+}
+
+void ExpandBatchNorm(const LayerReader& in, bool scale_follows, std::vector<LayerSpec>& layers) {
+  const auto& p = in.layer().batch_norm_param();
+  std::vector<ParamSpec>& params = layers.back().params;
+  for (int i = 0; i < std::min(kStatisticsBlobs, in.layer().param_size()); ++i) {
+    const auto& given = in.layer().param(i);
+    if (given.has_lr_mult() && given.lr_mult() != 0) {
+      in.Report(given, "lr_mult",
+                fmt::format("lr_mult is {}, but BatchNorm's statistics are not learned; set it to 0.",
+                            given.lr_mult()));
+    }
+  }
+  std::vector<ParamSpec> scale_params;
+  if (params.size() > kStatisticsBlobs) scale_params.assign(params.begin() + kStatisticsBlobs, params.end());
+  params.resize(kStatisticsBlobs);
+  for (ParamSpec& param : params) param.lr_mult = param.decay_mult = 0;
+  if (scale_follows) return;
+
+  const std::string name = layers.back().name;
+  const bool scales = p.has_use_weight_bias() || p.has_bias_term() || p.has_filler() || p.has_bias_filler() ||
+                      !scale_params.empty();
+  if (scales && p.use_weight_bias()) {
+    scale_params.resize(p.bias_term() ? 2 : 1);
+    Append(layers, name + "/scale", "Scale", ScaleOptions{.bias = p.bias_term()}).params = scale_params;
+    ApplyBatchNormFields(in, name, layers);
+  } else if (p.relu()) {
+    Append(layers, name + "/relu", "ReLU", ReluOptions{});
+  }
+}
+
+void InheritFromBatchNorm(const LayerReader& batch_norm, std::vector<LayerSpec>& layers) {
+  ApplyBatchNormFields(batch_norm, std::string(layers.back().name), layers);
+}
+
+}  // namespace numagrad::config

@@ -1,0 +1,23 @@
+// Layers that GxM and Intel Caffe write as one, spelled out as stock Caffe's. Each function turns the last
+// entry of `layers`, which has its names and connections already, into several.
+#pragma once
+
+#include <vector>
+
+#include "engine/config/layer_reader.h"
+
+namespace numagrad::config {
+
+void ExpandFusedBatchNorm(const LayerReader& in, std::vector<LayerSpec>& layers);
+void ExpandFusedConvBN(const LayerReader& in, std::vector<LayerSpec>& layers);
+
+// For `relu: true` in a Convolution or an InnerProduct.
+void ExpandFusedRelu(const LayerReader& in, std::vector<LayerSpec>& layers);
+
+// Intel Caffe's BatchNorm scales and shifts by itself, and swallows a Scale layer that follows it.
+void ExpandBatchNorm(const LayerReader& in, bool scale_follows, std::vector<LayerSpec>& layers);
+
+// Gives the Scale layer what the BatchNorm before it says about it.
+void InheritFromBatchNorm(const LayerReader& batch_norm, std::vector<LayerSpec>& layers);
+
+}  // namespace numagrad::config

@@ -1,0 +1,313 @@
+#include "engine/config/data_layers.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <initializer_list>
+#include <system_error>
+
+#include "engine/config/limits.h"
+#include "solver/prototxt/names.h"
+
+namespace numagrad::config {
+namespace {
+
+using proto::DataParameter;
+
+constexpr int64_t kGxmImageSide = 256, kGxmCropSide = 227;
+constexpr float kGxmDummyClasses = 1000;
+
+// All data layers share one schema, and a field that this type would ignore is a mistake.
+void AllowOnly(const LayerReader& in, const DataParameter& p,
+               std::initializer_list<std::string_view> allowed) {
+  std::vector<const google::protobuf::FieldDescriptor*> fields;
+  DataParameter::GetReflection()->ListFields(p, &fields);
+  for (const auto* field : fields) {
+    const bool common = field->name() == "batch_size" || field->name() == "shuffle" ||
+                        field->number() >= DataParameter::kRandSkipFieldNumber;
+    if (common || std::find(allowed.begin(), allowed.end(), field->name()) != allowed.end()) continue;
+    in.Report(p, field->name(),
+              fmt::format("{} does not apply to the type {}.", field->name(), in.layer().type()));
+  }
+}
+
+bool IsFolder(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_directory(path, ignored);
+}
+
+// Intel Caffe's two ways to resize.
+void ReadResizing(const LayerReader& in, const proto::TransformationParameter& p, Transform& transform) {
+  if (p.has_random_resize_param()) {
+    const auto& resize = p.random_resize_param();
+    transform.shorter_side = in.RequiredInteger(resize, "min_size", 1, kMaxWindow);
+    if (resize.max_size() != resize.min_size()) {
+      in.Report(resize, "max_size", "random_resize_param is supported only with max_size equal to min_size.");
+    }
+  }
+  if (!p.has_random_aspect_ratio_param()) return;
+  in.document().Exclusive(p, "random_resize_param", "random_aspect_ratio_param");
+  const auto& aspect = p.random_aspect_ratio_param();
+  if (transform.crop_height == 0) in.Report(aspect, "", "random_aspect_ratio_param needs a crop_size.");
+  transform.crop = Transform::Crop::kRandomResized;
+  transform.max_area = in.Real(aspect, "max_area_ratio", 1e-4f, 1);
+  transform.min_area = in.Real(aspect, "min_area_ratio", 0, transform.max_area);
+  // One side is multiplied by the change and the other divided, so the aspect changes by its square.
+  const float change = in.Real(aspect, "aspect_ratio_change", 0.01f, 1);
+  transform.min_aspect = change * change;
+  transform.max_aspect = 1 / transform.min_aspect;
+}
+
+void ReadCaffeTransform(const LayerReader& in, const DataParameter& old, DataOptions& options) {
+  const auto& p = in.layer().transform_param();
+  Transform& transform = options.transform;
+  const Extent crop = old.has_crop_size() ? in.ReadExtent(old, "crop_size", "crop", 0, 0)
+                                          : in.ReadExtent(p, "crop_size", "crop", 0, 0);
+  if ((crop[0] == 0) != (crop[1] == 0)) in.Report(p, "crop_h", "crop_h and crop_w must be set together.");
+  transform.crop_height = crop[0];
+  transform.crop_width = crop[1];
+  transform.crop = in.phase() == Phase::kTrain ? Transform::Crop::kRandom : Transform::Crop::kCentre;
+  transform.pad = in.Integer(p, "pad", 0, kMaxWindow);
+  transform.mirror = old.has_mirror() ? old.mirror() : p.mirror();
+  transform.mean_file = ResolvePath(old.has_mean_file() ? old.mean_file() : p.mean_file(), in.document());
+  transform.mean.assign(p.mean_value().begin(), p.mean_value().end());
+  if (!transform.mean_file.empty() && !transform.mean.empty()) {
+    in.Report(p, "mean_value", "both mean_file and mean_value are set; keep one of them.");
+  }
+  transform.scale.assign(p.scale().begin(), p.scale().end());
+  if (old.has_scale()) transform.scale = {old.scale()};
+  ReadResizing(in, p, transform);
+
+  if (p.force_color() && p.force_gray())
+    in.Report(p, "force_gray", "force_color and force_gray are both true.");
+  if (p.force_color() || old.force_encoded_color()) options.channels = 3;
+  if (p.force_gray()) options.channels = 1;
+}
+
+DataOptions ReadCaffeSource(const LayerReader& in, const DataParameter& p, DataFormat format) {
+  const bool has_default_batch = format == DataFormat::kImageList && !p.has_batch_size();
+  DataOptions options{
+      .format = format,
+      .source = in.RequiredPath(p, "source"),
+      .source_origin = in.OriginOf(p, "source"),
+      .batch_size = has_default_batch ? 1 : in.RequiredInteger(p, "batch_size", 1, kMaxBatchSize),
+      .shuffle = p.shuffle(),
+      .first_record = in.Integer(p, "first_record", 0, kMaxRecords),
+      .record_count = in.Integer(p, "record_count", 0, kMaxRecords),
+  };
+  if (format == DataFormat::kImageList) options.channels = p.is_color() ? 3 : 1;
+  ReadCaffeTransform(in, p, options);
+  return options;
+}
+
+std::string GxmField(const LayerReader& in, std::string_view suffix) {
+  return fmt::format("{}_{}", in.net_phase() == Phase::kTrain ? "train" : "test", suffix);
+}
+
+// `list` is the suffix of the fields that name the lists of files; empty for a database.
+DataOptions ReadGxmSource(const LayerReader& in, DataFormat format, std::string_view list) {
+  const auto& p = in.layer().data_param();
+  AllowOnly(
+      in, p,
+      {"train_source", "test_source", "train_data_info", "test_data_info", "train_list", "test_list",
+       "num_train_files", "num_test_files", "image_xform_param", "data_type", "backend", "root_folder"});
+  const bool train = in.net_phase() == Phase::kTrain;
+  const std::string source = GxmField(in, list.empty() ? "source" : list);
+  const auto& xform = p.image_xform_param();
+  DataOptions options{
+      .format = format,
+      .source = in.RequiredPath(p, source),
+      .source_origin = in.OriginOf(p, source),
+      .batch_size = in.RequiredInteger(p, "batch_size", 1, kMaxBatchSize),
+      .shuffle = train && p.shuffle(),
+  };
+  if (!list.empty()) {
+    const auto folder = ResolvePath(train ? p.train_source() : p.test_source(), in.document());
+    options.root_folder = (IsFolder(folder) ? folder / "" : folder).string();
+  }
+
+  const int64_t channels = in.Integer(xform, "channels", 1, kMaxWindow);
+  if (channels == 1 || channels == 3) options.channels = channels;
+  const Extent size = in.ReadExtent(xform, "orig_size", "orig", 1, kGxmImageSide);
+  const bool decodes = format == DataFormat::kImageList;
+  if (!decodes && (!xform.orig_size().empty() || xform.has_orig_h()))
+    options.stored = {channels, size[0], size[1]};
+
+  Transform& transform = options.transform;
+  if (xform.crop_image() || decodes) {
+    const Extent crop =
+        xform.crop_image() ? in.ReadExtent(xform, "crop_size", "crop", 1, kGxmCropSide) : size;
+    transform.crop_height = crop[0];
+    transform.crop_width = crop[1];
+  }
+  transform.crop = train ? Transform::Crop::kRandom : Transform::Crop::kCentre;
+  transform.mirror = train && xform.mirror();
+  transform.mean.assign(xform.mean_values().begin(), xform.mean_values().end());
+  transform.scale.assign(xform.scale_values().begin(), xform.scale_values().end());
+  return options;
+}
+
+// Shapes and fillers are given once for all tops, or once for each.
+template <typename T>
+void SpreadOverTops(const LayerReader& in, const Message& block, std::string_view field,
+                    std::vector<T>& values) {
+  const auto tops = static_cast<size_t>(in.layer().top_size());
+  if (values.size() != 1 && values.size() != tops) {
+    in.Report(block, field,
+              fmt::format("there are {} {} entries for {} tops; give one, or one for each.", values.size(),
+                          field, tops));
+  }
+  values.resize(tops, values.empty() ? T{} : T(values.front()));
+}
+
+std::vector<Shape> ReadShapes(const LayerReader& in,
+                              const google::protobuf::RepeatedPtrField<proto::Dims>& list) {
+  std::vector<Shape> shapes;
+  for (const proto::Dims& dims : list)
+    shapes.push_back(in.CheckShape(dims, {dims.dim().begin(), dims.dim().end()}));
+  return shapes;
+}
+
+// The old spelling, with a list for each of four axes.
+std::vector<Shape> ReadAxisLists(const LayerReader& in, const proto::DummyDataParameter& p) {
+  in.document().Exclusive(p, "shape", "num");
+  std::vector<Shape> shapes(static_cast<size_t>(in.layer().top_size()));
+  const auto add_axis = [&](std::string_view field, const auto& list) {
+    std::vector<int64_t> sizes(list.begin(), list.end());
+    SpreadOverTops(in, p, field, sizes);
+    for (size_t i = 0; i < shapes.size(); ++i) shapes[i].push_back(list.empty() ? 1 : sizes[i]);
+  };
+  add_axis("num", p.num());
+  add_axis("channels", p.channels());
+  add_axis("height", p.height());
+  add_axis("width", p.width());
+  for (Shape& shape : shapes) shape = in.CheckShape(p, shape);
+  return shapes;
+}
+
+// One shape and one filler describe the images, and the labels follow from them.
+DummyDataOptions ReadGxmDummyData(const LayerReader& in) {
+  const auto& p = in.layer().dummy_data_param();
+  const int dims = p.shape_size() == 1 ? p.shape(0).dim_size() : 0;
+  if ((dims != 4 && dims != 5) || in.layer().top_size() > 2) {
+    in.Report(
+        p, "shape",
+        "a DummyData node has the tops data and label, and one shape: samples an epoch (optional), batch, "
+        "channels, height and width.");
+    return {};
+  }
+  const Shape images = in.CheckShape(p.shape(0), {p.shape(0).dim().end() - 4, p.shape(0).dim().end()});
+  DummyDataOptions options{.shapes = {images, {images[0]}}, .fillers = {Filler{}, Filler{}}};
+  if (p.data_filler_size() > 0) {
+    const auto& filler = p.data_filler(0);
+    const bool random = prototxt::SameName(filler.type(), "rand");
+    options.fillers[0] = random ? Filler{.type = Filler::Type::kUniform} : in.ReadFiller(filler);
+    options.fillers[1] = options.fillers[0].type == Filler::Type::kConstant
+                             ? Filler{.value = std::trunc(filler.value())}
+                             : Filler{.type = Filler::Type::kUniformInteger, .max = kGxmDummyClasses};
+  }
+  options.shapes.resize(static_cast<size_t>(in.layer().top_size()));
+  options.fillers.resize(options.shapes.size());
+  return options;
+}
+
+}  // namespace
+
+LayerOptions ReadData(const LayerReader& in) {
+  const auto& p = in.layer().data_param();
+  AllowOnly(in, p,
+            {"source", "label_source", "backend", "first_record", "record_count", "force_encoded_color",
+             "scale", "mean_file", "crop_size", "mirror"});
+  if (p.backend() == DataParameter::FLATFILE) {
+    in.Report(p, "backend", "backend FLATFILE belongs to GxM's nodes. Choices: LMDB, IDX, NPY.");
+  }
+  constexpr DataFormat kByBackend[] = {DataFormat::kLevelDb, DataFormat::kLmdb, DataFormat::kIdx,
+                                       DataFormat::kNpy, DataFormat::kLmdb};
+  DataOptions options = ReadCaffeSource(in, p, kByBackend[p.backend()]);
+  const bool separate_labels = options.format == DataFormat::kIdx || options.format == DataFormat::kNpy;
+  if (separate_labels && in.layer().top_size() > 1) options.label_source = in.RequiredPath(p, "label_source");
+  if (!separate_labels && p.has_label_source())
+    in.Report(p, "label_source", "label_source needs backend: IDX or NPY.");
+  return options;
+}
+
+LayerOptions ReadHdf5Data(const LayerReader& in) {
+  const auto& p = in.layer().hdf5_data_param();
+  AllowOnly(in, p, {"source", "first_record", "record_count"});
+  return ReadCaffeSource(in, p, DataFormat::kHdf5);
+}
+
+LayerOptions ReadImageData(const LayerReader& in) {
+  if (in.gxm()) {
+    DataOptions options = ReadGxmSource(in, DataFormat::kRawImageList, "data_info");
+    if (options.transform.scale.size() > 1) options.transform.scale.resize(1);
+    return options;
+  }
+  const auto& p = in.layer().image_data_param();
+  AllowOnly(in, p,
+            {"source", "root_folder", "new_height", "new_width", "is_color", "first_record", "record_count",
+             "scale", "mean_file", "crop_size", "mirror"});
+  DataOptions options = ReadCaffeSource(in, p, DataFormat::kImageList);
+  if (IsFolder(options.source)) options.format = DataFormat::kImageFolder;
+  options.root_folder = ResolvePath(p.root_folder(), in.document()).string();
+  options.transform.resize_height = in.Integer(p, "new_height", 0, kMaxWindow);
+  options.transform.resize_width = in.Integer(p, "new_width", 0, kMaxWindow);
+  if ((p.new_height() == 0) != (p.new_width() == 0)) {
+    in.Report(p, "new_height", "new_height and new_width must be set together.");
+  }
+  return options;
+}
+
+LayerOptions ReadLmdbData(const LayerReader& in) { return ReadGxmSource(in, DataFormat::kLmdb, ""); }
+
+LayerOptions ReadJitterData(const LayerReader& in) {
+  DataOptions options = ReadGxmSource(in, DataFormat::kImageList, "list");
+  const auto& p = in.layer().data_param().image_xform_param();
+  Transform& transform = options.transform;
+  if (!options.root_folder.empty() && !options.root_folder.ends_with('/')) options.root_folder += '/';
+  for (float& scale : transform.scale) {
+    if (scale == 0) in.Report(p, "scale_values", "scale_values holds a 0, and JitterData divides by it.");
+    scale = scale == 0 ? 1 : 1 / scale;
+  }
+  if (in.net_phase() == Phase::kTest) {
+    transform.shorter_side = in.Integer(p, "test_smaller_side", 1, kMaxWindow);
+    return options;
+  }
+  transform.crop = Transform::Crop::kRandomResized;
+  transform.max_area = in.Real(p, "max_percent_area", 1e-4f, 1);
+  transform.min_area = in.Real(p, "min_percent_area", 0, transform.max_area);
+  transform.max_aspect = in.Real(p, "max_aspect_ratio", 1e-4f, 1e4f);
+  transform.min_aspect = in.Real(p, "min_aspect_ratio", 1e-4f, transform.max_aspect);
+  return options;
+}
+
+LayerOptions ReadDummyData(const LayerReader& in) {
+  if (in.gxm()) return ReadGxmDummyData(in);
+  const auto& p = in.layer().dummy_data_param();
+  DummyDataOptions options{.shapes = p.num().empty() ? ReadShapes(in, p.shape()) : ReadAxisLists(in, p)};
+  SpreadOverTops(in, p, "shape", options.shapes);
+  for (const auto& filler : p.data_filler()) options.fillers.push_back(in.ReadFiller(filler));
+  if (options.fillers.empty()) options.fillers.emplace_back();
+  SpreadOverTops(in, p, "data_filler", options.fillers);
+  return options;
+}
+
+LayerOptions ReadInput(const LayerReader& in) {
+  const auto& p = in.layer().input_param();
+  InputOptions options{.shapes = ReadShapes(in, p.shape())};
+  SpreadOverTops(in, p, "shape", options.shapes);
+  return options;
+}
+
+int64_t DeclaredSamples(const LayerReader& in) {
+  if (!in.gxm()) return 0;
+  const auto& dummy = in.layer().dummy_data_param();
+  if (dummy.shape_size() == 1 && dummy.shape(0).dim_size() > 0) {
+    // Without a count of samples this is the batch size, and an epoch is one batch.
+    return in.document().Bounded(dummy.shape(0), "dim", dummy.shape(0).dim(0), 1, kMaxRecords);
+  }
+  return in.Integer(in.layer().data_param(), fmt::format("num_{}", GxmField(in, "files")), 0, kMaxRecords);
+}
+
+}  // namespace numagrad::config

@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "engine/config/net_spec.h"
+#include "proto/net.pb.h"
+#include "solver/prototxt/document.h"
+
+namespace numagrad::config {
+
+using prototxt::Document;
+using prototxt::Message;
+
+// A relative path is looked up from the working directory, then beside the file that names it. One that is
+// in neither place stays as it was written.
+std::filesystem::path ResolvePath(const std::string& path, const Document& named_in);
+
+// Reads the fields of one layer. A bad value is reported and replaced by a harmless one, so reading goes on.
+class LayerReader {
+ public:
+  LayerReader(const proto::LayerParameter& layer, Document& document, Phase phase, bool gxm)
+      : layer_(layer), document_(document), phase_(phase), gxm_(gxm) {}
+
+  const proto::LayerParameter& layer() const { return layer_; }
+  Document& document() const { return document_; }
+  bool gxm() const { return gxm_; }
+  Phase net_phase() const { return phase_; }
+
+  // The net's, unless the layer sets its own.
+  Phase phase() const;
+
+  // Here and below `block` is the layer or a message inside it, whether or not the file has that message.
+  void Report(const Message& block, std::string_view field, const std::string& text) const;
+  Origin OriginOf(const Message& block, std::string_view field) const;
+
+  int64_t Integer(const Message& block, const std::string& field, int64_t low, int64_t high) const;
+  int64_t RequiredInteger(const Message& block, const std::string& field, int64_t low, int64_t high) const;
+  int Axis(const Message& block, const std::string& field) const;
+  float Real(const Message& block, const std::string& field, float low, float high) const;
+  std::filesystem::path RequiredPath(const Message& block, const std::string& field) const;
+
+  // From `field`, given once or once an axis, or else from <stem>_h and <stem>_w. Required without a
+  // fallback.
+  Extent ReadExtent(const Message& block, const std::string& field, const std::string& stem, int64_t low,
+                    std::optional<int64_t> fallback) const;
+
+  Filler ReadFiller(const proto::FillerParameter& filler) const;
+  Filler ReadBiasFiller(const proto::FillerParameter& filler) const;
+  Shape CheckShape(const Message& block, Shape shape) const;
+
+ private:
+  int64_t Bounded(const Message& block, std::string_view field, int64_t value, int64_t low,
+                  int64_t high) const;
+
+  const proto::LayerParameter& layer_;
+  Document& document_;
+  Phase phase_;
+  bool gxm_;
+};
+
+}  // namespace numagrad::config

@@ -1,0 +1,24 @@
+#include "engine/config/load.h"
+#include "engine/config/read_net.h"
+
+namespace numagrad {
+
+NetSpec LoadNet(const std::filesystem::path& file, const NetSelection& selection, Notices& notices) {
+  return ParseNet(prototxt::ReadTextFile(file), file.string(), selection, notices);
+}
+
+NetSpec ParseNet(const std::string& text, const std::string& name, const NetSelection& selection,
+                 Notices& notices) {
+  prototxt::Problems problems;
+  prototxt::Document document(name, problems, notices);
+  proto::NetParameter net;
+  document.Parse(text, net);
+  NetSelection merged = selection;
+  config::MergeState(net.state(), merged);
+  if (selection.level != 0) merged.level = selection.level;
+  NetSpec spec = config::ReadNet(net, document, merged).net;
+  problems.ThrowIfAny();
+  return spec;
+}
+
+}  // namespace numagrad

@@ -1,0 +1,301 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <map>
+#include <memory>
+#include <system_error>
+
+#include "engine/config/layer_reader.h"
+#include "engine/config/limits.h"
+#include "engine/config/load.h"
+#include "engine/config/read_net.h"
+#include "proto/solver.pb.h"
+#include "solver/error.h"
+#include "solver/prototxt/read_solver.h"
+
+namespace numagrad {
+namespace {
+
+using config::ReadNetResult;
+using prototxt::Document;
+
+constexpr int64_t kGxmDisplay = 100;  // GxM has no such field, and is not silent either.
+
+// A net in a file of its own or inside the solver's. Without `net`, its file could not be read.
+struct NetSource {
+  const proto::NetParameter* net = nullptr;
+  Document* document = nullptr;
+};
+
+int64_t BatchSizeOf(const LayerSpec& layer) {
+  if (const auto* data = std::get_if<DataOptions>(&layer.options)) return data->batch_size;
+  const auto* dummy = std::get_if<DummyDataOptions>(&layer.options);
+  return dummy != nullptr && !dummy->shapes.empty() && !dummy->shapes[0].empty() ? dummy->shapes[0][0] : 0;
+}
+
+class RunReader {
+ public:
+  RunReader(const RunRequest& request, Notices& notices)
+      : request_(request), notices_(notices), document_(request.solver_file.string(), problems_, notices) {}
+
+  RunSpec Read() {
+    document_.Parse(prototxt::ReadTextFile(request_.solver_file), solver_);
+    for (const std::string& assignment : request_.overrides) {
+      prototxt::OverrideSolverField(assignment, solver_, document_);
+    }
+    run_.origin = {document_.name()};
+    run_.solver = prototxt::ReadSolverConfig(solver_, document_);
+    ReadPlainFields();
+    const NetSource source = FindTrainNet();
+    const ReadNetResult train = Select(source, Phase::kTrain, solver_.train_state());
+    run_.train_net = train.net;
+    ReadTests(source);
+    ReadLengths(train);
+    ReadSnapshots();
+    SettlePrecision();
+    if (solver_.per_domain_batch_norm()) NormalizePerDomain();
+    prototxt::ValidateSolverConfig(run_.solver, solver_, document_);
+    problems_.ThrowIfAny();
+    return std::move(run_);
+  }
+
+ private:
+  struct NetFile {
+    Document document;
+    proto::NetParameter net;
+  };
+
+  int64_t Count(std::string_view field, int64_t value, int64_t least = 0, int64_t most = kMaxIterations) {
+    return document_.Bounded(solver_, field, value, least, most);
+  }
+
+  // As in GxM, which tests and saves after each one.
+  bool RunsByEpochs() const { return solver_.has_max_epochs() || solver_.learning_rate_size() > 0; }
+
+  void ReadPlainFields() {
+    run_.display = Count("display", solver_.display());
+    run_.average_loss = Count("average_loss", solver_.average_loss(), 1, kMaxAverageLoss);
+    run_.solver.schedule.average_loss = run_.average_loss;
+    run_.test_initialization =
+        solver_.has_test_initialization() ? solver_.test_initialization() : !RunsByEpochs();
+    if (solver_.random_seed() >= 0) run_.random_seed = static_cast<uint64_t>(solver_.random_seed());
+    run_.solver.random_seed = run_.random_seed;
+    run_.sync_batch_norm = solver_.sync_batch_norm();
+    if (solver_.sync_batch_norm() && solver_.per_domain_batch_norm()) {
+      document_.Exclusive(solver_, "sync_batch_norm", "per_domain_batch_norm");
+    }
+    for (std::string_view list : solver_.weights()) {
+      for (size_t start = 0; start < list.size();) {  // Caffe separates several files by commas.
+        const size_t end = std::min(list.find(',', start), list.size());
+        run_.weights.push_back(config::ResolvePath(std::string(list.substr(start, end - start)), document_));
+        start = end + 1;
+      }
+    }
+    if (solver_.solver_mode() == proto::SolverParameter::GPU) {
+      document_.Notify(solver_, "solver_mode", "solver_mode is GPU, but numagrad trains on the CPU.");
+    }
+  }
+
+  // `field` is the solver's field that names the file, if one does.
+  NetSource Open(const std::filesystem::path& path, std::string_view field) {
+    if (!files_.contains(path)) {
+      std::string text;
+      try {
+        text = prototxt::ReadTextFile(path);
+      } catch (const InputError& error) {
+        if (field.empty()) throw;
+        document_.Report(solver_, field, fmt::format("{} {}", field, error.what()));
+        return {};
+      }
+      NetFile& file =
+          files_.emplace(path, NetFile{Document(path.string(), problems_, notices_)}).first->second;
+      file.document.Parse(text, file.net);
+    }
+    NetFile& file = files_.at(path);
+    return {&file.net, &file.document};
+  }
+
+  NetSource OpenNamed(const std::string& path, std::string_view field) {
+    return Open(config::ResolvePath(path, document_), field);
+  }
+
+  NetSource FindTrainNet() {
+    if (!request_.net_file.empty()) return Open(request_.net_file, "");
+    for (const char* shared : {"net", "net_param"}) {
+      for (const char* own : {"train_net", "train_net_param"}) document_.Exclusive(solver_, shared, own);
+    }
+    document_.Exclusive(solver_, "train_net", "train_net_param");
+    if (solver_.has_net()) return OpenNamed(solver_.net(), "net");
+    if (solver_.has_train_net()) return OpenNamed(solver_.train_net(), "train_net");
+    if (solver_.has_net_param()) return {&solver_.net_param(), &document_};
+    if (solver_.has_train_net_param()) return {&solver_.train_net_param(), &document_};
+    document_.Report(solver_, "net", "names no net. Set the field net, or give the files as NET SOLVER.");
+    return {};
+  }
+
+  static NetSelection SelectionOf(const NetSource& source, Phase phase, const proto::NetState& state) {
+    NetSelection selection{.phase = phase};
+    config::MergeState(source.net->state(), selection);
+    config::MergeState(state, selection);
+    return selection;
+  }
+
+  static ReadNetResult Select(const NetSource& source, Phase phase, const proto::NetState& state) {
+    if (source.net == nullptr) return {};
+    return config::ReadNet(*source.net, *source.document, SelectionOf(source, phase, state));
+  }
+
+  // The iterations that one pass over the net's data takes. `field` is the one that needs to know.
+  int64_t PassLength(const ReadNetResult& read, int64_t batches_a_step, std::string_view field) {
+    const auto& layers = read.net.layers;
+    const auto source =
+        std::find_if(layers.begin(), layers.end(), [](auto& l) { return BatchSizeOf(l) > 0; });
+    int64_t samples = read.declared_samples;
+    if (samples == 0 && !problems_.empty()) return 1;
+    if (samples == 0 && source != layers.end() && request_.count_records) {
+      if (const auto* data = std::get_if<DataOptions>(&source->options))
+        samples = request_.count_records(*data);
+    }
+    if (samples <= 0 || source == layers.end()) {
+      document_.Report(solver_, field,
+                       fmt::format("{} counts epochs, but the net has no data whose length is known. Set "
+                                   "iterations_per_epoch and test_iter.",
+                                   field));
+      return 1;
+    }
+    for (const int64_t divisor : {BatchSizeOf(*source), int64_t{request_.ranks}, batches_a_step}) {
+      samples = (samples - 1) / std::max<int64_t>(divisor, 1) + 1;
+    }
+    return samples;
+  }
+
+  // Caffe's order: inline nets, files, and then the training net's file for each test_iter that is left.
+  void ReadTests(const NetSource& train) {
+    const auto& no_state = proto::NetState::default_instance();
+    const bool shares_net = !request_.net_file.empty() || solver_.has_net() || solver_.has_net_param();
+    const int own = solver_.test_net_param_size() + solver_.test_net_size(), count = solver_.test_iter_size();
+    if (count == 0 && own == 0 && shares_net && train.net != nullptr &&
+        (RunsByEpochs() || !train.net->node().empty()) &&
+        config::HasTestData(*train.net, SelectionOf(train, Phase::kTest, no_state))) {
+      const ReadNetResult test = Select(train, Phase::kTest, no_state);
+      run_.tests.push_back({test.net, PassLength(test, 1, "test_epoch")});
+      return;
+    }
+    if (count < own || (count > own && !shares_net) || count > kMaxTestNets) {
+      return document_.Report(
+          solver_, "test_iter",
+          fmt::format("there are {} test_iter values for {} test nets; give one for each, and "
+                      "at most {}.",
+                      count, own, kMaxTestNets));
+    }
+    if (!solver_.test_state().empty() && solver_.test_state_size() != count) {
+      return document_.Report(
+          solver_, "test_state",
+          fmt::format("there are {} test_state blocks for {} test_iter values; give one for each.",
+                      solver_.test_state_size(), count));
+    }
+    for (int i = 0; i < count; ++i) {
+      const int64_t iterations = Count("test_iter", solver_.test_iter(i));
+      if (iterations == 0) continue;
+      const int inlined = solver_.test_net_param_size();
+      const NetSource source = i < inlined ? NetSource{&solver_.test_net_param(i), &document_}
+                               : i < own   ? OpenNamed(solver_.test_net(i - inlined), "test_net")
+                                           : train;
+      const auto& state = solver_.test_state().empty() ? no_state : solver_.test_state(i);
+      run_.tests.push_back({Select(source, Phase::kTest, state).net, iterations});
+    }
+  }
+
+  // The first field that needs the length of an epoch, if any does.
+  std::string_view FieldInEpochs() const {
+    if (solver_.has_max_epochs()) return "max_epochs";
+    if (run_.solver.schedule.warmup_epochs > 0) return "warmup_epochs";
+    if (run_.solver.schedule.lr_policy == Policy::kPclDnn) return "lr_change_epochs";
+    return solver_.has_test_epoch() ? "test_epoch" : "";
+  }
+
+  void ReadLengths(const ReadNetResult& train) {
+    ScheduleConfig& schedule = run_.solver.schedule;
+    int64_t epoch = Count("iterations_per_epoch", solver_.iterations_per_epoch());
+    if (epoch == 0 && (train.declared_samples > 0 || !FieldInEpochs().empty()))
+      epoch = PassLength(train, solver_.iter_size(), FieldInEpochs());
+    run_.epoch_iterations = schedule.iterations_per_epoch = epoch;
+    schedule.warmup_epochs = Count("warmup_epochs", schedule.warmup_epochs, 0, kMaxEpochs);
+
+    run_.max_iter = schedule.max_iter = Count("max_iter", solver_.max_iter());
+    // GxM's max_iter stops nothing, but whoever types it on the command line means it to.
+    const bool iterations_typed =
+        document_.IsOverridden(solver_, "max_iter") && !document_.IsOverridden(solver_, "max_epochs");
+    if (solver_.has_max_epochs() && !iterations_typed) {
+      run_.max_iter = Count("max_epochs", solver_.max_epochs(), 0, kMaxEpochs) * epoch;
+      if (!solver_.has_max_iter()) schedule.max_iter = run_.max_iter;
+    } else if (!solver_.has_max_iter()) {
+      document_.Notify(solver_, "", "neither max_iter nor max_epochs is set, so there is no step to train.");
+    }
+
+    run_.test_interval = Count("test_interval", solver_.test_interval());
+    if (!solver_.has_test_interval() && (RunsByEpochs() || solver_.has_test_epoch())) {
+      run_.test_interval = Count("test_epoch", solver_.test_epoch(), 1, kMaxEpochs) * epoch;
+    }
+    if (!solver_.has_display() && RunsByEpochs())
+      run_.display = epoch > 0 ? std::min(epoch, kGxmDisplay) : kGxmDisplay;
+  }
+
+  void ReadSnapshots() {
+    SnapshotSpec& snapshot = run_.snapshot;
+    const bool each_epoch = !solver_.has_snapshot() && solver_.has_checkpoint_dir();
+    snapshot.interval = each_epoch ? run_.epoch_iterations : Count("snapshot", solver_.snapshot());
+    snapshot.after_train = solver_.snapshot_after_train();
+    snapshot.keep = Count("snapshot_keep", solver_.snapshot_keep());
+    snapshot.resume = solver_.load_checkpoint();
+
+    // As in Caffe, the solver file lends its name where the prefix has none.
+    const std::filesystem::path stem = request_.solver_file.stem();
+    std::error_code ignored;
+    snapshot.prefix = solver_.snapshot_prefix();
+    if (solver_.has_checkpoint_dir()) {
+      snapshot.prefix = solver_.checkpoint_dir() / stem;
+    } else if (snapshot.prefix.empty()) {
+      snapshot.prefix = request_.solver_file.parent_path() / stem;
+    } else if (!snapshot.prefix.has_filename() || std::filesystem::is_directory(snapshot.prefix, ignored)) {
+      snapshot.prefix /= stem;
+    }
+  }
+
+  template <typename Visit>
+  void ForEachNet(const Visit& visit) {
+    visit(run_.train_net);
+    for (TestSpec& test : run_.tests) visit(test.net);
+  }
+
+  // GxM's nodes name a precision too. The solver's word counts, where it has one.
+  void SettlePrecision() {
+    if (!run_.train_net.asks_for_bf16 || run_.solver.precision != Precision::kFp32) return;
+    if (!solver_.has_data_type() && !solver_.has_precision()) {
+      run_.solver.precision = Precision::kMixed;
+      return;
+    }
+    document_.Notify(solver_, "data_type", "the net's nodes ask for BF16, but the solver's FLOAT decides.");
+    ForEachNet([](NetSpec& net) { net.asks_for_bf16 = false; });
+  }
+
+  void NormalizePerDomain() {
+    for (LayerSpec& layer : run_.train_net.layers) {
+      if (auto* options = std::get_if<BatchNormOptions>(&layer.options)) options->per_domain = true;
+    }
+  }
+
+  const RunRequest& request_;
+  Notices& notices_;
+  prototxt::Problems problems_;
+  Document document_;
+  proto::SolverParameter solver_;
+  std::map<std::filesystem::path, NetFile> files_;
+  RunSpec run_;
+};
+
+}  // namespace
+
+RunSpec LoadRun(const RunRequest& request, Notices& notices) { return RunReader(request, notices).Read(); }
+
+}  // namespace numagrad
