@@ -106,6 +106,8 @@ struct BatchNormOptions {
   bool per_domain = false;        // Each domain normalizes by its own samples.
   float moving_average_fraction = 0.999f;
   float eps = 1e-5f;  // For the statistics that this phase uses.
+  // Intel Caffe's: each run of this many samples has its own statistics. 0 is the whole batch.
+  int64_t stats_batch_size = 0;
 };
 
 // Scale, and Bias, which has only `bias_filler`. A second bottom takes the place of the first parameter.
