@@ -1,0 +1,269 @@
+#include "solver/driver.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "solver/random.h"
+#include "solver/simd/float_mode.h"
+
+namespace numagrad {
+namespace {
+
+// Below this many parameters a domain, new weights are better left in the cache for the next forward pass.
+constexpr int64_t kStreamingElements = int64_t{1} << 22;
+
+// PyTorch adds this to the norm that it divides by.
+constexpr double kTorchClipEpsilon = 1e-6;
+
+bool SameConstants(const StepContext& a, const StepContext& b) {
+  return a.hyper == b.hyper && a.lr_mult == b.lr_mult && a.decay_mult == b.decay_mult &&
+         a.updates_done == b.updates_done;
+}
+
+}  // namespace
+
+// One piece as the kernels see it in the current step.
+class Driver::PieceView {
+ public:
+  PieceView(const Driver& driver, int index)
+      : driver_(driver),
+        piece_(driver.shards_.plan().pieces()[index]),
+        tensor_(driver.shards_.tensors()[piece_.tensor]),
+        arrays_(driver.shards_.arrays(index)),
+        precision_(driver.shards_.PrecisionOf(tensor_)) {
+    FindGradients();
+    if (!has_gradient()) return;
+    driver.shards_.LocateWeights(index, weights_, operands_);
+    const TensorGroup& group = driver.shards_.groups()[tensor_.group];
+    for (int slot = 0, used = 0; slot < kMaxSlots; ++slot) {
+      if (group.slots_in_use[slot]) operands_.state[used++] = arrays_.array[slot];
+    }
+    operands_.gradient_scale = ToFloat(group.hyper.maximize ? -driver.current_.scale : driver.current_.scale);
+    if (driver.family_.DecaysGradient(group.hyper)) {
+      const bool l1 = driver.config_.regularization_type == Regularization::kL1;
+      (l1 ? operands_.l1_decay : operands_.l2_decay) =
+          ToFloat(driver.scheduled_[tensor_.group].weight_decay * tensor_.decay_mult);
+    }
+  }
+
+  const Piece& piece() const { return piece_; }
+  const TensorSpec& tensor() const { return tensor_; }
+  bool has_gradient() const { return operands_.gradient_count > 0; }
+  float* gradient_sum() const { return reinterpret_cast<float*>(arrays_.array[PieceArrays::kGradientSum]); }
+  Stretch stretch() const { return {driver_.shards_.kernels(), precision_, operands_}; }
+
+  // From here on, read the sum that the norm's pass kept on this domain, and not the sources.
+  void UseKeptSum() {
+    if (gradient_sum() == nullptr) return;
+    gradients_[0] = gradient_sum();
+    operands_.gradient_count = 1;
+    operands_.fp32_gradients = true;
+  }
+
+  void PrepareStores() {
+    // A line that the step has just read is in the cache already.
+    const bool reads_weights = precision_ != Precision::kMixed || operands_.notice_edits;
+    if (driver_.streams_) operands_.cached_weights = reads_weights ? 1 : 0;
+    if (precision_ != Precision::kCompact) return;
+
+    // A multiply-shift hash of the element's index, drawn anew for each step and tensor: uniform for each
+    // element, independent between steps and nearly so between any two elements, for one addition a vector.
+    const uint64_t bits = RandomKey(driver_.config_.random_seed)
+                              .Fork(driver_.current_.iteration)
+                              .Bits(tensor_.id.value_or(piece_.tensor));
+    operands_.noise_stride = static_cast<uint32_t>(bits);
+    operands_.noise_start = static_cast<uint32_t>(bits >> 32) +
+                            static_cast<uint32_t>(tensor_.offset + piece_.begin) * operands_.noise_stride;
+  }
+
+ private:
+  void FindGradients() {
+    if (tensor_.lr_mult == 0) return;
+    const size_t sources = driver_.options_.gradient_sources;
+    operands_.gradients = gradients_.data();
+    operands_.fp32_gradients = tensor_.fp32_gradients || precision_ == Precision::kFp32;
+    const int64_t offset = piece_.begin * (operands_.fp32_gradients ? 4 : 2);
+    for (const void* source : driver_.current_.gradients.subspan(piece_.tensor * sources, sources)) {
+      if (source != nullptr)
+        gradients_[operands_.gradient_count++] = static_cast<const std::byte*>(source) + offset;
+    }
+  }
+
+  const Driver& driver_;
+  const Piece& piece_;
+  const TensorSpec& tensor_;
+  const PieceArrays& arrays_;
+  const Precision precision_;
+  Operands operands_;
+  std::array<const void*, kMaxCopies> gradients_;
+  std::array<void*, kMaxCopies> weights_;
+};
+
+Driver::Driver(const SolverConfig& config, const SolverOptions& options, Workers& workers,
+               const Shards& shards)
+    : config_(config),
+      options_(options),
+      workers_(workers),
+      shards_(shards),
+      family_(*Describe(config.rule).family),
+      worker_squares_(shards.plan().workers()) {
+  CatchUp();
+}
+
+void Driver::CatchUp() {
+  const ShardPlan& plan = shards_.plan();
+  const bool tensor_norms = family_.norms != TensorNorms::kNone;
+  for (int tensor = static_cast<int>(missed_.size()); tensor < std::ssize(shards_.tensors()); ++tensor) {
+    missed_.push_back(updates_);
+    elements_ += shards_.tensors()[tensor].size;
+    if (!tensor_norms || plan.PiecesOf(tensor).size() == 1) continue;
+    for (const Piece& piece : plan.PiecesOf(tensor))
+      split_pieces_.push_back(static_cast<int>(&piece - plan.pieces().data()));
+  }
+  split_squares_.resize(split_pieces_.size());
+  squares_.resize(1 + (tensor_norms ? 2 * missed_.size() : 0));
+  scheduled_.resize(shards_.groups().size());
+  streams_ = options_.streaming_stores == StreamingStores::kOn ||
+             (options_.streaming_stores == StreamingStores::kAuto &&
+              elements_ / plan.domains() >= kStreamingElements);
+}
+
+StepResult Driver::Step(const StepInput& input, const SolverProgress& progress) {
+  for (size_t group = 0; group < scheduled_.size(); ++group) {
+    scheduled_[group] =
+        ScheduleAt(config_.schedule, shards_.groups()[group].hyper, progress.iteration, progress.schedule);
+  }
+  const double unscale = input.gradient_scale / progress.loss_scale;
+  current_ = {input.gradients, progress.iteration, unscale / static_cast<double>(config_.iter_size)};
+  StepResult result = {.rate = scheduled_[0].rate};
+
+  if (MeasuresGradient(config_, options_)) {
+    const bool clips = config_.clip_gradients >= 0 || config_.max_grad_norm >= 0;
+    const bool tensors_wait = clips && family_.norms == TensorNorms::kWeightAndDirection;
+    Measure(/*gradient=*/true, /*tensors=*/family_.norms != TensorNorms::kNone && !tensors_wait);
+    current_.sum_is_kept = true;
+    result.gradient_norm = std::sqrt(squares_[0]) * std::abs(unscale);
+    result.skipped = !std::isfinite(squares_[0]) && (config_.skip_nonfinite || config_.dynamic_loss_scale);
+    if (result.skipped) return result;
+    current_.scale *= ClipFactor(*result.gradient_norm);
+    if (tensors_wait) Measure(/*gradient=*/false, /*tensors=*/true);
+  }
+  workers_.Run([this](Worker worker) { UpdateShare(worker); });
+  ++updates_;
+  return result;
+}
+
+// A NaN norm clips nothing in Caffe, and spreads to every gradient in PyTorch.
+double Driver::ClipFactor(double norm) const {
+  if (config_.clip_gradients >= 0 && norm > config_.clip_gradients) return config_.clip_gradients / norm;
+  if (config_.max_grad_norm < 0) return 1;
+  const double factor =
+      config_.max_grad_norm / (norm / static_cast<double>(config_.iter_size) + kTorchClipEpsilon);
+  return factor >= 1 ? 1 : factor;
+}
+
+StepContext Driver::ContextOf(int tensor) const {
+  const TensorSpec& spec = shards_.tensors()[tensor];
+  return {&shards_.groups()[spec.group].hyper, scheduled_[spec.group], spec.lr_mult, spec.decay_mult,
+          step_count(tensor)};
+}
+
+void Driver::Measure(bool gradient, bool tensors) {
+  workers_.Run([&](Worker worker) { MeasureShare(worker, gradient, tensors); });
+
+  if (gradient) {
+    ExactSum total;
+    for (const WorkerSquares& share : worker_squares_) total.Add(share.gradient);
+    squares_[0] = total.Value();
+  }
+  TensorSquares merged;
+  for (size_t i = 0; tensors && i < split_pieces_.size(); ++i) {
+    const Piece& piece = shards_.plan().pieces()[split_pieces_[i]];
+    if (piece.begin == 0) merged = {};
+    merged.weight.Add(split_squares_[i].weight);
+    merged.other.Add(split_squares_[i].other);
+    squares_[1 + 2 * piece.tensor] = merged.weight.Value();
+    squares_[2 + 2 * piece.tensor] = merged.other.Value();
+  }
+  if (options_.sum_across_processes) {
+    options_.sum_across_processes(
+        std::span(squares_.begin() + (gradient ? 0 : 1), tensors ? squares_.end() : squares_.begin() + 1));
+  }
+}
+
+void Driver::MeasureShare(Worker worker, bool gradient, bool tensors) {
+  const SolverFloatMode mode;
+  const ShardPlan& plan = shards_.plan();
+  ExactSum gradient_squares;
+  for (const int index : plan.PieceIndicesOf(worker)) {
+    PieceView sources(*this, index);
+    TensorSquares squares;
+    if (sources.has_gradient()) {
+      PieceView summed(*this, index);
+      summed.UseKeptSum();
+      std::optional<Direction> direction;
+      if (tensors && family_.direction != nullptr)
+        direction = family_.direction(ContextOf(summed.piece().tensor));
+
+      // Block by block, so that what one measure has loaded is still in the cache for the next.
+      for (int64_t begin = 0, size = sources.piece().size(); begin < size; begin += plan.block_size()) {
+        const int64_t end = std::min(size, begin + plan.block_size());
+        float* keep = sources.gradient_sum() == nullptr ? nullptr : sources.gradient_sum() + begin;
+        const double block = gradient ? sources.stretch().SquareGradient(begin, end, keep) : 0;
+        gradient_squares.Add(block);
+        if (!tensors) continue;
+        squares.other.Add(direction ? summed.stretch().SquareDirection(*direction, begin, end) : block);
+        squares.weight.Add(summed.stretch().SquareMaster(begin, end));
+      }
+    }
+    if (tensors) RecordSquares(index, squares);
+  }
+  worker_squares_[plan.WorkerIndex(worker)].gradient = gradient_squares;
+}
+
+void Driver::RecordSquares(int piece, const TensorSquares& squares) {
+  const auto split = std::lower_bound(split_pieces_.begin(), split_pieces_.end(), piece);
+  if (split != split_pieces_.end() && *split == piece) {
+    split_squares_[split - split_pieces_.begin()] = squares;
+    return;
+  }
+  const int tensor = shards_.plan().pieces()[piece].tensor;
+  squares_[1 + 2 * tensor] = squares.weight.Value();
+  squares_[2 + 2 * tensor] = squares.other.Value();
+}
+
+void Driver::UpdateShare(Worker worker) {
+  const SolverFloatMode mode;
+  StepContext last;
+  Update update;
+  for (const int index : shards_.plan().PieceIndicesOf(worker)) {
+    PieceView view(*this, index);
+    const int tensor = view.piece().tensor;
+    if (!view.has_gradient()) {
+      if (view.piece().begin == 0) ++missed_[tensor];
+      continue;
+    }
+    if (current_.sum_is_kept) view.UseKeptSum();
+    view.PrepareStores();
+
+    StepContext context = ContextOf(tensor);
+    const bool own_norms = family_.norms != TensorNorms::kNone;
+    if (own_norms) {
+      context.weight_norm = std::sqrt(squares_[1 + 2 * tensor]);
+      const double other = std::sqrt(squares_[2 + 2 * tensor]);
+      if (family_.norms == TensorNorms::kWeightAndGradient)
+        context.gradient_norm = other * std::abs(current_.scale);
+      if (family_.norms == TensorNorms::kWeightAndDirection) context.direction_norm = other;
+    }
+    // Most neighbours share their constants, and Adam's two powers would show beside a small tensor.
+    if (own_norms || !SameConstants(context, last)) {
+      update = family_.update(context, shards_.groups()[view.tensor().group].slots_in_use);
+      last = context;
+    }
+    view.stretch().Apply(update, 0, view.piece().size());
+  }
+  if (streams_) FinishStreaming();
+}
+
+}  // namespace numagrad

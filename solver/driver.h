@@ -1,0 +1,78 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "solver/exact_sum.h"
+#include "solver/shards.h"
+#include "solver/solver_node.h"
+
+namespace numagrad {
+
+// The passes of a step over the shards: one that updates, after one that measures if anything needs a norm.
+// Only LAMB with clipping needs two of those, as its direction depends on the clipped gradient.
+class Driver {
+ public:
+  Driver(const SolverConfig& config, const SolverOptions& options, Workers& workers, const Shards& shards);
+
+  // Makes room for new tensors and groups, so that Step need not.
+  void CatchUp();
+
+  StepResult Step(const StepInput& input, const SolverProgress& progress);
+
+  int64_t step_count(int tensor) const { return updates_ - missed_[tensor]; }
+  void SetStepCount(int tensor, int64_t count) { missed_[tensor] = updates_ - count; }
+
+ private:
+  class PieceView;
+
+  // What the passes of the current step share.
+  struct Current {
+    std::span<const void* const> gradients;
+    int64_t iteration = 0;
+    double scale = 1;  // From the sum of the sources to the gradient that the rule sees.
+    bool sum_is_kept = false;
+  };
+
+  // The squares behind one tensor's two norms: of its weights, and of its gradient or direction.
+  struct alignas(64) TensorSquares {
+    ExactSum weight, other;
+  };
+
+  struct alignas(64) WorkerSquares {
+    ExactSum gradient;
+  };
+
+  void Measure(bool gradient, bool tensors);
+  void MeasureShare(Worker worker, bool gradient, bool tensors);
+  void RecordSquares(int piece, const TensorSquares& squares);
+  void UpdateShare(Worker worker);
+  double ClipFactor(double norm) const;
+  StepContext ContextOf(int tensor) const;
+
+  const SolverConfig& config_;
+  const SolverOptions& options_;
+  Workers& workers_;
+  const Shards& shards_;
+  const RuleFamily& family_;
+
+  // A tensor's step count is their difference, so a step writes nothing for a tensor that has a gradient.
+  int64_t updates_ = 0;
+  std::vector<int64_t> missed_;
+
+  int64_t elements_ = 0;
+  bool streams_ = false;
+  Current current_;
+  std::vector<Scheduled> scheduled_;  // For each group.
+
+  // The whole gradient's sum of squares; then, if the rule needs them, two for each tensor.
+  std::vector<double> squares_;
+  std::vector<WorkerSquares> worker_squares_;
+
+  // For the pieces of tensors that have several, of which there are about as many as workers.
+  std::vector<int> split_pieces_;
+  std::vector<TensorSquares> split_squares_;
+};
+
+}  // namespace numagrad

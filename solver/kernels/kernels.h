@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <variant>
+
+#include "solver/rules/update.h"
+#include "solver/simd/bf16.h"
+#include "solver/simd/isa.h"
+#include "solver/solver_config.h"
+
+namespace numagrad {
+
+inline constexpr int kPrecisions = 4;
+
+// Where a stretch of one tensor lies, and how its gradient is prepared. Element i of each array belongs
+// together. C arrays and pointers only: see lanes.h.
+struct Operands {
+  const void* const* gradients = nullptr;  // Summed in this order.
+  int gradient_count = 0;
+  bool fp32_gradients = true;
+  float gradient_scale = 1;
+  float l2_decay = 0;
+  float l1_decay = 0;
+
+  void* const* weights = nullptr;  // The first is read, and all are written.
+  int weight_count = 0;
+  int cached_weights = 0;  // Those after this many get streaming stores.
+  bool notice_edits = false;
+
+  void* master = nullptr;  // float in mixed, the low halves in split.
+  void* state[kMaxSlots] = {};
+
+  // Element i rounds with the upper half of noise_start + i * noise_stride.
+  uint32_t noise_start = 0;
+  uint32_t noise_stride = 0;
+};
+
+// The loops of one instruction set. Each covers elements [begin, end), a whole number of vectors. `step`
+// points to the alternative of Update or Direction whose index chose the loop.
+struct Kernels {
+  using UpdateLoop = void (*)(const void* step, const Operands& operands, int64_t begin, int64_t end);
+  using SquareLoop = double (*)(const void* step, const Operands& operands, int64_t begin, int64_t end);
+
+  struct ForPrecision {
+    UpdateLoop update[std::variant_size_v<Update>];
+    SquareLoop square_direction[std::variant_size_v<Direction>];
+    SquareLoop square_master;
+    void (*read_master)(const Operands& operands, int64_t begin, int64_t end, float* to);
+    void (*write_master)(const Operands& operands, int64_t begin, int64_t end, const float* from);
+  };
+  ForPrecision precision[kPrecisions];
+
+  // The squares of the unscaled sum of the gradients. Unless `keep` is null, the sum goes there, from
+  // keep[0].
+  double (*square_gradient)(const Operands& operands, int64_t begin, int64_t end, float* keep);
+
+  void (*narrow)(const float* from, Bf16* to, int64_t count);
+  void (*widen)(const Bf16* from, float* to, int64_t count);
+};
+
+extern const Kernels kPortableKernels;
+extern const Kernels kAvx2Kernels;
+extern const Kernels kAvx512Kernels;
+
+// Throws InputError if this CPU cannot run them.
+const Kernels& KernelsFor(Isa isa);
+
+}  // namespace numagrad

@@ -1,0 +1,203 @@
+#pragma once
+
+#include <cstdint>
+#include <variant>
+
+#include "solver/kernels/formats.h"
+#include "solver/kernels/kernels.h"
+#include "solver/simd/lanes.h"
+
+// The loops, written once for every rule, precision and instruction set. Choices that hold for a whole loop,
+// such as the number of replicas, are branches and not template arguments: they are always predicted, and
+// cost nothing beside the wait for memory.
+
+namespace numagrad {
+
+template <typename L>
+class GradientReader {
+ public:
+  using Floats = typename L::Floats;
+
+  explicit GradientReader(const Operands& operands)
+      : sources_(operands.gradients),
+        first_(operands.gradients[0]),
+        count_(operands.gradient_count),
+        fp32_(operands.fp32_gradients),
+        has_l2_(operands.l2_decay != 0),
+        has_l1_(operands.l1_decay != 0),
+        scale_(operands.gradient_scale),
+        l2_(operands.l2_decay),
+        l1_(operands.l1_decay) {}
+
+  Floats Sum(int64_t i) const { return fp32_ ? SumOf<float>(i) : SumOf<Bf16>(i); }
+
+  Floats Prepared(int64_t i, Floats weight) const {
+    const Floats gradient = scale_ * Sum(i);
+    if (has_l2_) return gradient + l2_ * weight;
+    if (has_l1_) return gradient + l1_ * Sign(weight);
+    return gradient;
+  }
+
+ private:
+  template <typename T>
+  Floats SumOf(int64_t i) const {
+    Floats sum = L::Load(static_cast<const T*>(first_) + i);
+    for (int source = 1; source < count_; ++source)
+      sum = sum + L::Load(static_cast<const T*>(sources_[source]) + i);
+    return sum;
+  }
+
+  const void* const* sources_;
+  const void* first_;
+  int count_;
+  bool fp32_, has_l2_, has_l1_;
+  float scale_, l2_, l1_;
+};
+
+template <typename L, typename Weight>
+class Publisher {
+ public:
+  explicit Publisher(const Operands& operands)
+      : replicas_(operands.weights),
+        first_(static_cast<Weight*>(operands.weights[0])),
+        count_(operands.weight_count),
+        cached_(operands.cached_weights) {}
+
+  template <typename Values>
+  void Publish(int64_t i, Values values) const {
+    Put(first_ + i, values, cached_ > 0);
+    for (int replica = 1; replica < count_; ++replica) {
+      Put(static_cast<Weight*>(replicas_[replica]) + i, values, replica < cached_);
+    }
+  }
+
+ private:
+  template <typename Values>
+  static void Put(Weight* to, Values values, bool cached) {
+    cached ? L::Store(to, values) : L::Stream(to, values);
+  }
+
+  void* const* replicas_;
+  Weight* first_;
+  int count_, cached_;
+};
+
+template <typename L, typename Format>
+struct FormatLoops {
+  using Floats = typename L::Floats;
+  using Words = typename L::Words;
+
+  static MasterArrays Arrays(const Operands& operands) {
+    return {operands.weights[0], operands.master, operands.notice_edits};
+  }
+
+  template <typename Step>
+  [[gnu::flatten]] static void UpdateLoop(const void* erased_step, const Operands& operands, int64_t begin,
+                                          int64_t end) {
+    const Step step = *static_cast<const Step*>(erased_step);
+    const GradientReader<L> gradient(operands);
+    const Publisher<L, typename Format::Weight> replicas(operands);
+    const MasterArrays arrays = Arrays(operands);
+    void* const slots[kMaxSlots] = {operands.state[0], operands.state[1], operands.state[2]};
+    const uint32_t stride = operands.noise_stride;
+    Words counter = (L::Indices() + static_cast<uint32_t>(begin)) * stride + operands.noise_start;
+
+    for (int64_t i = begin; i < end; i += kLanes, counter = counter + kLanes * stride) {
+      Floats state[kMaxSlots];
+#pragma GCC unroll 3
+      for (int slot = 0; slot < Step::kSlots; ++slot) state[slot] = Format::LoadState(slots[slot], i);
+      const Floats weight = Format::LoadMaster(arrays, i);
+      const Floats updated = step.Apply(weight, gradient.Prepared(i, weight), state);
+      const Words noise = counter >> 16;
+#pragma GCC unroll 3
+      for (int slot = 0; slot < Step::kSlots; ++slot) Format::StoreState(slots[slot], i, state[slot], noise);
+      replicas.Publish(i, Format::StoreMaster(arrays, i, updated, noise));
+    }
+  }
+
+  template <typename Step>
+  [[gnu::flatten]] static double SquareDirection(const void* erased_step, const Operands& operands,
+                                                 int64_t begin, int64_t end) {
+    const Step step = *static_cast<const Step*>(erased_step);
+    const GradientReader<L> gradient(operands);
+    const MasterArrays arrays = Arrays(operands);
+    typename L::SquareSum sum;
+    for (int64_t i = begin; i < end; i += kLanes) {
+      Floats state[kMaxSlots];
+#pragma GCC unroll 3
+      for (int slot = 0; slot < Step::kSlots; ++slot)
+        state[slot] = Format::LoadState(operands.state[slot], i);
+      const Floats weight = Format::LoadMaster(arrays, i);
+      sum.Add(step.Apply(weight, gradient.Prepared(i, weight), state));
+    }
+    return sum.Total();
+  }
+
+  [[gnu::flatten]] static double SquareMaster(const void* /*step*/, const Operands& operands, int64_t begin,
+                                              int64_t end) {
+    const MasterArrays arrays = Arrays(operands);
+    typename L::SquareSum sum;
+    for (int64_t i = begin; i < end; i += kLanes) sum.Add(Format::LoadMaster(arrays, i));
+    return sum.Total();
+  }
+
+  [[gnu::flatten]] static void ReadMaster(const Operands& operands, int64_t begin, int64_t end, float* to) {
+    const MasterArrays arrays = Arrays(operands);
+    for (int64_t i = begin; i < end; i += kLanes) L::Store(to + (i - begin), Format::LoadMaster(arrays, i));
+  }
+
+  [[gnu::flatten]] static void WriteMaster(const Operands& operands, int64_t begin, int64_t end,
+                                           const float* from) {
+    const Publisher<L, typename Format::Weight> replicas(operands);
+    const MasterArrays arrays = Arrays(operands);
+    for (int64_t i = begin; i < end; i += kLanes)
+      replicas.Publish(i, Format::Set(arrays, i, L::Load(from + (i - begin))));
+  }
+
+  template <typename... Updates, typename... Directions>
+  static consteval Kernels::ForPrecision Table(const std::variant<Updates...>& /*updates*/,
+                                               const std::variant<Directions...>& /*directions*/) {
+    return {{&UpdateLoop<Updates>...},
+            {&SquareDirection<Directions>...},
+            &SquareMaster,
+            &ReadMaster,
+            &WriteMaster};
+  }
+};
+
+template <typename L>
+struct Loops {
+  [[gnu::flatten]] static double SquareGradient(const Operands& operands, int64_t begin, int64_t end,
+                                                float* keep) {
+    const GradientReader<L> gradient(operands);
+    typename L::SquareSum sum;
+    for (int64_t i = begin; i < end; i += kLanes) {
+      const auto summed = gradient.Sum(i);
+      if (keep != nullptr) L::Store(keep + (i - begin), summed);
+      sum.Add(summed);
+    }
+    return sum.Total();
+  }
+
+  [[gnu::flatten]] static void Narrow(const float* from, Bf16* to, int64_t count) {
+    for (int64_t i = 0; i < count; i += kLanes) L::Store(to + i, L::Round(L::KeepNans(L::Load(from + i))));
+  }
+
+  [[gnu::flatten]] static void Widen(const Bf16* from, float* to, int64_t count) {
+    for (int64_t i = 0; i < count; i += kLanes) L::Store(to + i, L::Load(from + i));
+  }
+
+  template <template <typename> typename Format>
+  static consteval Kernels::ForPrecision For() {
+    return FormatLoops<L, Format<L>>::Table(Update(), Direction());
+  }
+
+  static consteval Kernels Table() {
+    return {{For<Fp32Format>(), For<MixedFormat>(), For<SplitFormat>(), For<CompactFormat>()},
+            &SquareGradient,
+            &Narrow,
+            &Widen};
+  }
+};
+
+}  // namespace numagrad

@@ -1,0 +1,175 @@
+#include "solver/kernels/stretch.h"
+
+#include <xmmintrin.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstring>
+
+#include "solver/simd/lanes.h"
+
+namespace numagrad {
+namespace {
+
+constexpr int64_t kCacheLine = 64;
+
+int64_t BodyEnd(int64_t begin, int64_t end) { return end - (end - begin) % kLanes; }
+
+template <typename Variant>
+const void* Address(const Variant& step) {
+  return std::visit([](const auto& alternative) -> const void* { return &alternative; }, step);
+}
+
+// Copies of elements [begin, end), fewer than a vector, padded with zeros.
+class PaddedTail {
+ public:
+  PaddedTail(const Operands& source, Precision precision, int64_t begin, int64_t end)
+      : source_(source), padded_(source), precision_(precision), begin_(begin), count_(end - begin) {
+    for (int i = 0; i < source.gradient_count; ++i) {
+      gradient_pointers_[i] = CopyIn(source.gradients[i], source.fp32_gradients ? 4 : 2, gradients_[i]);
+    }
+    padded_.gradients = gradient_pointers_.data();
+    if (source.weight_count > 0) CopyIn(source.weights[0], WeightBytes(precision), weights_);
+    padded_.weights = &weight_pointer_;
+    padded_.weight_count = padded_.cached_weights = 1;
+    padded_.master = CopyIn(source.master, MasterBytes(precision), master_);
+    for (int i = 0; i < kMaxSlots; ++i)
+      padded_.state[i] = CopyIn(source.state[i], StateBytes(precision), state_[i]);
+    padded_.noise_start += static_cast<uint32_t>(begin) * source.noise_stride;
+  }
+
+  const Operands& operands() const { return padded_; }
+
+  void WriteBack() const {
+    for (int i = 0; i < source_.weight_count; ++i)
+      CopyOut(weights_, WeightBytes(precision_), source_.weights[i]);
+    CopyOut(master_, MasterBytes(precision_), source_.master);
+    for (int i = 0; i < kMaxSlots; ++i) CopyOut(state_[i], StateBytes(precision_), source_.state[i]);
+  }
+
+ private:
+  struct alignas(kCacheLine) Vector {
+    std::array<std::byte, kLanes * sizeof(float)> bytes;
+  };
+
+  void* CopyIn(const void* array, int element_bytes, Vector& to) const {
+    if (array == nullptr) return nullptr;
+    to = {};
+    return std::memcpy(&to, static_cast<const std::byte*>(array) + begin_ * element_bytes,
+                       count_ * element_bytes);
+  }
+
+  void CopyOut(const Vector& from, int element_bytes, void* array) const {
+    if (array == nullptr) return;
+    std::memcpy(static_cast<std::byte*>(array) + begin_ * element_bytes, &from, count_ * element_bytes);
+  }
+
+  Vector weights_, master_;
+  std::array<Vector, kMaxSlots> state_;
+  std::array<Vector, kMaxCopies> gradients_;
+  std::array<const void*, kMaxCopies> gradient_pointers_;
+  void* weight_pointer_ = &weights_;
+  const Operands& source_;
+  Operands padded_;
+  Precision precision_;
+  int64_t begin_, count_;
+};
+
+// The elements from `begin` to the next cache line, if that is the same number in every streamed replica.
+std::optional<int64_t> HeadBeforeStreaming(const Operands& operands, int element_bytes, int64_t begin) {
+  const auto gap = [&](int replica) {
+    return -(reinterpret_cast<uintptr_t>(operands.weights[replica]) + begin * element_bytes) % kCacheLine;
+  };
+  const uintptr_t bytes = gap(operands.cached_weights);
+  for (int replica = operands.cached_weights + 1; replica < operands.weight_count; ++replica) {
+    if (gap(replica) != bytes) return std::nullopt;
+  }
+  if (bytes % element_bytes != 0) return std::nullopt;
+  return bytes / element_bytes;
+}
+
+}  // namespace
+
+void Stretch::Apply(const Update& update, int64_t begin, int64_t end) const {
+  const Kernels::UpdateLoop loop = loops_.update[update.index()];
+  const void* step = Address(update);
+  if (operands_.cached_weights < operands_.weight_count) {
+    // Whole lines only: a line that gets both kinds of store is read from memory after all.
+    const int64_t line = kCacheLine / WeightBytes(precision_);
+    const std::optional<int64_t> head = HeadBeforeStreaming(operands_, WeightBytes(precision_), begin);
+    if (head && begin + *head + line <= end) {
+      const int64_t first = begin + *head;
+      ApplyCached(loop, step, begin, first);
+      begin = end - (end - first) % line;
+      loop(step, operands_, first, begin);
+    }
+  }
+  ApplyCached(loop, step, begin, end);
+}
+
+void Stretch::ApplyCached(Kernels::UpdateLoop loop, const void* step, int64_t begin, int64_t end) const {
+  const int64_t body_end = BodyEnd(begin, end);
+  if (begin < body_end) {
+    Operands cached = operands_;
+    cached.cached_weights = cached.weight_count;
+    loop(step, cached, begin, body_end);
+  }
+  if (body_end == end) return;
+  const PaddedTail tail(operands_, precision_, body_end, end);
+  loop(step, tail.operands(), 0, kLanes);
+  tail.WriteBack();
+}
+
+double Stretch::SquareGradient(int64_t begin, int64_t end, float* keep) const {
+  const int64_t body_end = BodyEnd(begin, end);
+  double sum = kernels_.square_gradient(operands_, begin, body_end, keep);
+  if (body_end == end) return sum;
+  const Operands gradients_only = {operands_.gradients, operands_.gradient_count, operands_.fp32_gradients};
+  const PaddedTail tail(gradients_only, precision_, body_end, end);
+  std::array<float, kLanes> kept;
+  sum += kernels_.square_gradient(tail.operands(), 0, kLanes, kept.data());
+  if (keep != nullptr) std::copy_n(kept.begin(), end - body_end, keep + (body_end - begin));
+  return sum;
+}
+
+double Stretch::Square(Kernels::SquareLoop loop, const void* step, int64_t begin, int64_t end) const {
+  const int64_t body_end = BodyEnd(begin, end);
+  const double sum = loop(step, operands_, begin, body_end);
+  if (body_end == end) return sum;
+  const PaddedTail tail(operands_, precision_, body_end, end);
+  return sum + loop(step, tail.operands(), 0, kLanes);
+}
+
+double Stretch::SquareMaster(int64_t begin, int64_t end) const {
+  return Square(loops_.square_master, nullptr, begin, end);
+}
+
+double Stretch::SquareDirection(const Direction& direction, int64_t begin, int64_t end) const {
+  return Square(loops_.square_direction[direction.index()], Address(direction), begin, end);
+}
+
+void Stretch::ReadMaster(int64_t begin, int64_t end, float* to) const {
+  const int64_t body_end = BodyEnd(begin, end);
+  loops_.read_master(operands_, begin, body_end, to);
+  if (body_end == end) return;
+  const PaddedTail tail(operands_, precision_, body_end, end);
+  std::array<float, kLanes> values;
+  loops_.read_master(tail.operands(), 0, kLanes, values.data());
+  std::copy_n(values.begin(), end - body_end, to + (body_end - begin));
+}
+
+void Stretch::WriteMaster(int64_t begin, int64_t end, const float* from) const {
+  const int64_t body_end = BodyEnd(begin, end);
+  loops_.write_master(operands_, begin, body_end, from);
+  if (body_end == end) return;
+  const PaddedTail tail(operands_, precision_, body_end, end);
+  std::array<float, kLanes> values = {};
+  std::copy_n(from + (body_end - begin), end - body_end, values.begin());
+  loops_.write_master(tail.operands(), 0, kLanes, values.data());
+  tail.WriteBack();
+}
+
+void FinishStreaming() { _mm_sfence(); }
+
+}  // namespace numagrad

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+
+#include "solver/kernels/kernels.h"
+
+namespace numagrad {
+
+// The most replicas, and the most gradient sources.
+inline constexpr int kMaxCopies = 256;
+
+constexpr int WeightBytes(Precision precision) { return precision == Precision::kFp32 ? 4 : 2; }
+constexpr int StateBytes(Precision precision) { return precision == Precision::kCompact ? 2 : 4; }
+constexpr int MasterBytes(Precision precision) {
+  return precision == Precision::kMixed ? 4 : precision == Precision::kSplit ? 2 : 0;
+}
+
+// Runs the kernels over any range of elements at any alignment. What does not fill a vector is copied to a
+// padded one and goes through the same loop, so body and tail agree, and no byte outside the range is
+// touched.
+class Stretch {
+ public:
+  Stretch(const Kernels& kernels, Precision precision, const Operands& operands)
+      : kernels_(kernels),
+        loops_(kernels.precision[static_cast<int>(precision)]),
+        precision_(precision),
+        operands_(operands) {}
+
+  // Streams to the replicas past `cached_weights` where their alignment allows it.
+  void Apply(const Update& update, int64_t begin, int64_t end) const;
+
+  double SquareGradient(int64_t begin, int64_t end, float* keep) const;
+  double SquareMaster(int64_t begin, int64_t end) const;
+  double SquareDirection(const Direction& direction, int64_t begin, int64_t end) const;
+
+  void ReadMaster(int64_t begin, int64_t end, float* to) const;
+  void WriteMaster(int64_t begin, int64_t end, const float* from) const;
+
+ private:
+  void ApplyCached(Kernels::UpdateLoop loop, const void* step, int64_t begin, int64_t end) const;
+  double Square(Kernels::SquareLoop loop, const void* step, int64_t begin, int64_t end) const;
+
+  const Kernels& kernels_;
+  const Kernels::ForPrecision& loops_;
+  Precision precision_;
+  const Operands& operands_;
+};
+
+// Makes this thread's streaming stores visible to the others.
+void FinishStreaming();
+
+}  // namespace numagrad

@@ -1,0 +1,101 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "solver/function_ref.h"
+#include "solver/kernels/stretch.h"
+#include "solver/rules/table.h"
+#include "solver/shard_plan.h"
+#include "solver/solver_node.h"
+
+namespace numagrad {
+
+struct TensorGroup {
+  Hyperparameters hyper;
+  SlotSet slots_in_use;
+  SlotSet slots_held;  // All that were ever in use: PyTorch keeps a buffer while its momentum is zero.
+};
+
+// The solver's arrays for one piece, each from the piece's first element. Null where there is none.
+struct PieceArrays {
+  static constexpr int kMaster = kMaxSlots;  // The state slots come first.
+  static constexpr int kGradientSum = kMaxSlots + 1;
+  static constexpr int kCount = kMaxSlots + 2;
+
+  std::array<std::byte*, kCount> array = {};
+};
+
+// Whether a step has a pass that measures norms, and whether that pass keeps the sum of the gradient's
+// sources.
+bool MeasuresGradient(const SolverConfig& config, const SolverOptions& options);
+bool KeepsGradientSum(const SolverConfig& config, const SolverOptions& options);
+
+// The tensors, who owns which part of them, and the memory that each domain holds for its part. It trusts its
+// arguments, which SolverNode checks.
+class Shards {
+ public:
+  Shards(const SolverConfig& config, const SolverOptions& options, Workers& workers);
+
+  // If memory runs out, these throw and change nothing.
+  void AddTensors(std::vector<TensorSpec> tensors);
+  void SetGroup(int group, const Hyperparameters& hyper);  // One past the last adds a group.
+
+  void RebindWeights(int tensor, std::vector<void*> weights) {
+    tensors_[tensor].weights = std::move(weights);
+  }
+
+  const Kernels& kernels() const { return kernels_; }
+  const ShardPlan& plan() const { return plan_; }
+  const std::vector<TensorSpec>& tensors() const { return tensors_; }
+  const std::vector<TensorGroup>& groups() const { return groups_; }
+  const PieceArrays& arrays(int piece) const { return arrays_[piece]; }
+  const std::vector<ShardBuffer>& buffers() const { return listed_; }
+
+  Precision PrecisionOf(const TensorSpec& tensor) const {
+    return tensor.precision.value_or(config_.precision);
+  }
+
+  // Points `operands` at the piece's master and weights, its own domain's replica first.
+  void LocateWeights(int piece, std::array<void*, kMaxCopies>& weights, Operands& operands) const;
+
+  void ReadMaster(int tensor, int64_t begin, std::span<float> values) const;
+  void WriteMaster(int tensor, int64_t begin, std::span<const float> values);
+  void ReadState(int tensor, int slot, int64_t begin, std::span<float> values) const;
+  void WriteState(int tensor, int slot, int64_t begin, std::span<const float> values);
+
+ private:
+  // An array that a piece is about to get.
+  struct Request {
+    int piece;
+    int domain;
+    int kind;
+    int64_t bytes;
+    std::byte* memory = nullptr;
+  };
+
+  int ElementBytes(const TensorSpec& tensor, int kind, SlotSet slots) const;
+  void Allocate(std::vector<Request>& requests);
+  void Install(const std::vector<Request>& requests);
+  void Initialize(const Request& request) const;
+
+  // Calls visit(piece, first element within the piece, first element within the range, count).
+  void ForEachOverlap(int tensor, int64_t begin, size_t count,
+                      FunctionRef<void(int, int64_t, int64_t, int64_t)> visit) const;
+
+  const SolverConfig& config_;
+  const SolverOptions& options_;
+  Workers& workers_;
+  const Kernels& kernels_;
+  ShardPlan plan_;
+  std::vector<TensorGroup> groups_;
+  std::vector<TensorSpec> tensors_;
+  std::vector<PieceArrays> arrays_;  // For each piece of the plan.
+  std::vector<Buffer> memory_;
+  std::vector<ShardBuffer> listed_;
+};
+
+}  // namespace numagrad

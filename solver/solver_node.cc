@@ -1,0 +1,280 @@
+#include "solver/solver_node.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "solver/driver.h"
+#include "solver/error.h"
+#include "solver/shards.h"
+#include "solver/simd/float_mode.h"
+
+namespace numagrad {
+namespace {
+
+// 256 TiB of floats: past any machine, and far from overflow in bytes.
+constexpr int64_t kLargestTensor = int64_t{1} << 46;
+
+// A dynamic loss scale stays where its inverse is a float that is not flushed to zero.
+constexpr double kLeastLossScale = 0x1p-24;
+constexpr double kGreatestLossScale = 0x1p64;
+
+template <typename... Args>
+void Require(bool holds, fmt::format_string<Args...> message, Args&&... args) {
+  if (!holds) throw InputError(fmt::format(message, std::forward<Args>(args)...));
+}
+
+SolverConfig Checked(SolverConfig config) {
+  ValidateOrThrow(config);
+  const ScheduleConfig& schedule = config.schedule;
+  Require(schedule.iterations_per_epoch > 0 ||
+              (schedule.warmup_epochs == 0 && schedule.lr_policy != Policy::kPclDnn),
+          "iterations_per_epoch is 0, but {} counts in epochs and needs 1 or more.",
+          schedule.warmup_epochs > 0 ? "warmup_epochs" : "lr_policy \"pcl_dnn\"");
+  return config;
+}
+
+SolverOptions Checked(SolverOptions options) {
+  Require(options.gradient_sources >= 1 && options.gradient_sources <= kMaxCopies,
+          "gradient_sources is {}, but must be from 1 to {}.", options.gradient_sources, kMaxCopies);
+  if (!options.isa) options.isa = ChooseIsa();
+  return options;
+}
+
+void CheckWeights(const TensorSpec& tensor, const std::vector<void*>& weights) {
+  Require(!weights.empty() && std::ssize(weights) <= kMaxCopies,
+          "Tensor \"{}\" has {} replicas, but must have from 1 to {}.", tensor.name, weights.size(),
+          kMaxCopies);
+  Require(tensor.size == 0 || std::find(weights.begin(), weights.end(), nullptr) == weights.end(),
+          "Tensor \"{}\" has a null pointer for its weights.", tensor.name);
+}
+
+void CheckTensor(const TensorSpec& tensor, int groups, int domains) {
+  const auto in_range = [&](std::string_view field, auto value, auto most) {
+    Require(value >= 0 && value <= most, "Tensor \"{}\": {} is {}, but must be from 0 to {}.", tensor.name,
+            field, value, most);
+  };
+  in_range("size", tensor.size, kLargestTensor);
+  in_range("offset", tensor.offset, kLargestTensor);
+  in_range("lr_mult", tensor.lr_mult, std::numeric_limits<float>::max());
+  in_range("decay_mult", tensor.decay_mult, std::numeric_limits<float>::max());
+  in_range("group", tensor.group, groups - 1);
+  CheckWeights(tensor, tensor.weights);
+  for (size_t i = 0; i < tensor.homes.size(); ++i) {
+    const Home& home = tensor.homes[i];
+    in_range("a home's domain", home.domain, domains - 1);
+    in_range("a home's begin", home.begin, tensor.size);
+    Require(i == 0 ? home.begin == 0 : home.begin >= tensor.homes[i - 1].begin,
+            "Tensor \"{}\": home {} begins at {}, but homes must ascend from 0.", tensor.name, i, home.begin);
+  }
+}
+
+void CheckOnlyChangeablesDiffer(const SolverConfig& config, const Hyperparameters& before,
+                                const Hyperparameters& after) {
+  const auto check = [&](const auto& field) {
+    Require(before.*field.member == after.*field.member || IsChangeable(config, field.name),
+            "{0} is a constant {1}, and cannot be set to {2}. To change it between steps, list \"{0}\" in "
+            "changeable.",
+            field.name, before.*field.member, after.*field.member);
+  };
+  for (const NumberField& field : NumberFields()) check(field);
+  for (const FlagField& field : FlagFields()) check(field);
+}
+
+void AdaptLossScale(const SolverConfig& config, bool skipped, SolverProgress& progress) {
+  if (!config.dynamic_loss_scale || (!skipped && ++progress.good_steps < config.loss_scale_window)) return;
+  progress.loss_scale =
+      std::clamp(progress.loss_scale * (skipped ? 0.5 : 2), kLeastLossScale, kGreatestLossScale);
+  progress.good_steps = 0;
+}
+
+}  // namespace
+
+struct SolverNode::Impl {
+  Impl(SolverConfig checked_config, Workers& workers, SolverOptions checked_options)
+      : config(std::move(checked_config)),
+        options(std::move(checked_options)),
+        shards(config, options, workers),
+        driver(config, options, workers, shards) {}
+
+  const TensorSpec& Tensor(int index) const {
+    Require(index >= 0 && index < std::ssize(shards.tensors()), "There is no tensor {}: the solver has {}.",
+            index, shards.tensors().size());
+    return shards.tensors()[index];
+  }
+
+  const TensorGroup& Group(int index) const {
+    Require(index >= 0 && index < std::ssize(shards.groups()), "There is no group {}: the solver has {}.",
+            index, shards.groups().size());
+    return shards.groups()[index];
+  }
+
+  void CheckRange(int index, int64_t begin, size_t count) const {
+    const TensorSpec& spec = Tensor(index);
+    Require(begin >= 0 && begin <= spec.size && count <= static_cast<size_t>(spec.size - begin),
+            "Tensor \"{}\" has {} elements, so {} from element {} on do not lie within it.", spec.name,
+            spec.size, count, begin);
+  }
+
+  int Slot(int index, std::string_view name) const {
+    const SlotSet held = Group(Tensor(index).group).slots_held;
+    for (int slot = 0; slot < kMaxSlots; ++slot) {
+      if (held[slot] && Describe(config.rule).family->slot_names[slot] == name) return slot;
+    }
+    throw InputError(fmt::format("Tensor \"{}\" has no state \"{}\"; type \"{}\" keeps [{}] for it.",
+                                 Tensor(index).name, name, Name(config.rule),
+                                 fmt::join(SlotNames(index), ", ")));
+  }
+
+  std::vector<std::string_view> SlotNames(int index) const {
+    const SlotSet held = Group(Tensor(index).group).slots_held;
+    std::vector<std::string_view> names;
+    for (int slot = 0; slot < kMaxSlots; ++slot) {
+      if (held[slot]) names.push_back(Describe(config.rule).family->slot_names[slot]);
+    }
+    return names;
+  }
+
+  void CheckHyperparameters(const Hyperparameters& hyper) const {
+    SolverConfig changed = config;
+    changed.hyper = hyper;
+    ValidateOrThrow(changed);
+  }
+
+  const SolverConfig config;
+  const SolverOptions options;
+  Shards shards;
+  Driver driver;
+  SolverProgress progress;
+};
+
+Footprint BytesPerParameter(const SolverConfig& config, const SolverOptions& options) {
+  const int slots = static_cast<int>(SlotsInUse(config, config.hyper).count());
+  return {.weight = WeightBytes(config.precision),
+          .gradient = WeightBytes(config.precision),
+          .held = MasterBytes(config.precision) + slots * StateBytes(config.precision) +
+                  (KeepsGradientSum(config, options) ? 4 : 0)};
+}
+
+SolverNode::SolverNode(SolverConfig config, Workers& workers, SolverOptions options) {
+  const SolverFloatMode mode;
+  impl_ = std::make_unique<Impl>(Checked(std::move(config)), workers, Checked(std::move(options)));
+  SetProgress({.loss_scale = impl_->config.loss_scale});
+}
+
+SolverNode::SolverNode(SolverNode&&) noexcept = default;
+SolverNode& SolverNode::operator=(SolverNode&&) noexcept = default;
+SolverNode::~SolverNode() = default;
+
+int SolverNode::AddTensors(std::vector<TensorSpec> tensors) {
+  for (const TensorSpec& spec : tensors)
+    CheckTensor(spec, static_cast<int>(impl_->shards.groups().size()), plan().domains());
+  const int first = tensor_count();
+  impl_->shards.AddTensors(std::move(tensors));
+  impl_->driver.CatchUp();
+  return first;
+}
+
+int SolverNode::tensor_count() const { return static_cast<int>(impl_->shards.tensors().size()); }
+const TensorSpec& SolverNode::tensor(int index) const { return impl_->Tensor(index); }
+
+void SolverNode::RebindWeights(int tensor, std::vector<void*> weights) {
+  CheckWeights(impl_->Tensor(tensor), weights);
+  impl_->shards.RebindWeights(tensor, std::move(weights));
+}
+
+int SolverNode::AddGroup(const Hyperparameters& hyper) {
+  impl_->CheckHyperparameters(hyper);
+  const int group = static_cast<int>(impl_->shards.groups().size());
+  impl_->shards.SetGroup(group, hyper);
+  impl_->driver.CatchUp();
+  return group;
+}
+
+const Hyperparameters& SolverNode::hyperparameters(int group) const { return impl_->Group(group).hyper; }
+
+void SolverNode::SetHyperparameters(const Hyperparameters& hyper, int group) {
+  if (hyper == hyperparameters(group)) return;
+  CheckOnlyChangeablesDiffer(config(), hyperparameters(group), hyper);
+  impl_->CheckHyperparameters(hyper);
+  impl_->shards.SetGroup(group, hyper);
+}
+
+StepResult SolverNode::Step(const StepInput& input) {
+  const SolverFloatMode mode;
+  const int sources = impl_->options.gradient_sources;
+  Require(std::ssize(input.gradients) == int64_t{tensor_count()} * sources,
+          "A step got {} gradients, but needs {} for each of {} tensors.", input.gradients.size(), sources,
+          tensor_count());
+  Require(std::isfinite(input.gradient_scale), "gradient_scale is {}, but must be finite.",
+          input.gradient_scale);
+  Require(input.loss || config().schedule.lr_policy != Policy::kPlateau,
+          "lr_policy \"plateau\" needs each step's loss.");
+
+  SolverProgress& now = impl_->progress;
+  if (input.loss) ObserveLoss(config().schedule, now.iteration, *input.loss, now.schedule);
+  const StepResult result = impl_->driver.Step(input, now);
+  AdaptLossScale(config(), result.skipped, now);
+  ++now.iteration;
+  return result;
+}
+
+void SolverNode::ReadMaster(int tensor, int64_t begin, std::span<float> values) const {
+  const SolverFloatMode mode;
+  impl_->CheckRange(tensor, begin, values.size());
+  impl_->shards.ReadMaster(tensor, begin, values);
+}
+
+void SolverNode::WriteMaster(int tensor, int64_t begin, std::span<const float> values) {
+  const SolverFloatMode mode;
+  impl_->CheckRange(tensor, begin, values.size());
+  impl_->shards.WriteMaster(tensor, begin, values);
+}
+
+std::vector<std::string_view> SolverNode::StateSlots(int tensor) const { return impl_->SlotNames(tensor); }
+
+void SolverNode::ReadState(int tensor, std::string_view slot, int64_t begin, std::span<float> values) const {
+  impl_->CheckRange(tensor, begin, values.size());
+  impl_->shards.ReadState(tensor, impl_->Slot(tensor, slot), begin, values);
+}
+
+void SolverNode::WriteState(int tensor, std::string_view slot, int64_t begin, std::span<const float> values) {
+  impl_->CheckRange(tensor, begin, values.size());
+  impl_->shards.WriteState(tensor, impl_->Slot(tensor, slot), begin, values);
+}
+
+int64_t SolverNode::step_count(int tensor) const {
+  impl_->Tensor(tensor);
+  return impl_->driver.step_count(tensor);
+}
+
+void SolverNode::SetStepCount(int tensor, int64_t count) {
+  Require(count >= 0, "Tensor \"{}\": the step count is {}, but must be 0 or more.",
+          impl_->Tensor(tensor).name, count);
+  impl_->driver.SetStepCount(tensor, count);
+}
+
+const SolverProgress& SolverNode::progress() const { return impl_->progress; }
+
+void SolverNode::SetProgress(const SolverProgress& progress) {
+  const ScheduleState& state = progress.schedule;
+  Require(std::min({progress.iteration, progress.good_steps, state.drops, state.last_event}) >= 0,
+          "iteration, good_steps, drops and last_event are {}, {}, {} and {}, but each must be 0 or more.",
+          progress.iteration, progress.good_steps, state.drops, state.last_event);
+  Require(progress.loss_scale > 0 && std::isfinite(progress.loss_scale),
+          "loss_scale is {}, but must be a finite number above 0.", progress.loss_scale);
+  impl_->progress = progress;
+  const ScheduleConfig& schedule = config().schedule;
+  if (schedule.lr_policy == Policy::kPlateau)
+    impl_->progress.schedule.recent_losses.reserve(schedule.average_loss);
+}
+
+const SolverConfig& SolverNode::config() const { return impl_->config; }
+Isa SolverNode::isa() const { return *impl_->options.isa; }
+const ShardPlan& SolverNode::plan() const { return impl_->shards.plan(); }
+std::vector<ShardBuffer> SolverNode::ShardBuffers() const { return impl_->shards.buffers(); }
+
+}  // namespace numagrad
