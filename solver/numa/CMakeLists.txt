@@ -3,8 +3,8 @@ find_package(Threads REQUIRED)
 pkg_check_modules(hwloc REQUIRED IMPORTED_TARGET hwloc>=2.1)
 
 numagrad_library(numa
-  SOURCES buffer.cc describe.cc domain_memory.cc limits.cc openmp_environment.cc placement.cc
-          teams.cc topology.cc waiting.cc
+  SOURCES audit.cc bandwidth.cc buffer.cc describe.cc domain_memory.cc limits.cc openmp_environment.cc
+          placement.cc teams.cc topology.cc waiting.cc
   PUBLIC Threads::Threads
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::hwloc)
 # Its start-up hook is legal only in a program, so it must stay an object that shared libraries leave out.

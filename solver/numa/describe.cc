@@ -16,6 +16,10 @@ std::string DescribeBytes(size_t bytes) {
   return fmt::format("{:.1f} {}", amount, kUnits[unit]);
 }
 
+std::string DescribeCount(size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
 std::string DescribeIds(std::vector<int> ids) {
   std::sort(ids.begin(), ids.end());
   std::string text;

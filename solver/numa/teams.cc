@@ -92,7 +92,7 @@ void Teams::Stop() {
 void Teams::CalmOpenMp() {
   const int size = std::max(omp_get_num_procs(), static_cast<int>(topology_.cpus().size()));
   ballast_ = std::thread([this, size] {
-    pthread_setname_np(pthread_self(), "numagrad-idle");
+    pthread_setname_np(pthread_self(), "ng-idle");
     Bind(plan_[0].cpus);
     omp_set_dynamic(0);
 #pragma omp parallel num_threads( \
@@ -103,7 +103,7 @@ void Teams::CalmOpenMp() {
 
 void Teams::FormTeam(int domain) {
   // Workers that the runtime starts later inherit the root's name, CPUs and floating-point mode.
-  pthread_setname_np(pthread_self(), fmt::format("numagrad-d{}", domain).c_str());
+  pthread_setname_np(pthread_self(), WorkerName(domain).c_str());
   Bind(plan_[domain].cpus);
   _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
   _MM_SET_DENORMALS_ZERO_MODE(_MM_DENORMALS_ZERO_ON);
@@ -132,7 +132,13 @@ void Teams::Bind(const std::vector<int>& cpus) {
   }
 }
 
-void Teams::BindHelperThread(int domain) { Bind(plan_.at(domain).input_cpus); }
+void Teams::BindHelperThread(int domain) {
+  pthread_setname_np(pthread_self(), HelperName(domain).c_str());
+  Bind(plan_.at(domain).input_cpus);
+}
+
+std::string Teams::WorkerName(int domain) { return fmt::format("ng-team-{}", domain); }
+std::string Teams::HelperName(int domain) { return fmt::format("ng-input-{}", domain); }
 
 void Teams::ServeFirstRoot() {
   for (uint32_t served = 0;; ++served) {

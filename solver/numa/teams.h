@@ -4,6 +4,7 @@
 #include <deque>
 #include <exception>
 #include <mutex>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -49,6 +50,10 @@ class Teams final : public Workers {
 
   // Moves the calling thread, such as one that prefetches input, to the domain's `input_cpus`.
   void BindHelperThread(int domain);
+
+  // What `top -H` and `perf` call a domain's threads.
+  static std::string WorkerName(int domain);
+  static std::string HelperName(int domain);
 
  private:
   void Start();

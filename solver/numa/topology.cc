@@ -32,6 +32,12 @@ Bitmap MakeBitmap(std::span<const int> ids = {}) {
   return bitmap;
 }
 
+std::vector<int> IdsOf(hwloc_const_bitmap_t finite) {
+  std::vector<int> ids;
+  for (int id = hwloc_bitmap_first(finite); id >= 0; id = hwloc_bitmap_next(finite, id)) ids.push_back(id);
+  return ids;
+}
+
 std::error_code ErrnoUnlessZero(int status) {
   return status == 0 ? std::error_code() : std::error_code(errno, std::generic_category());
 }
@@ -106,12 +112,13 @@ std::string KindOf(const hwloc_obj* node) {
 std::vector<MemoryNode> ReadNodes(hwloc_topology_t hwloc) {
   const Bitmap allowed = AllowedNodes(hwloc);
   const bool sizes_known = hwloc_get_root_obj(hwloc)->total_memory > 0;
+  const bool has_sockets = hwloc_get_nbobjs_by_type(hwloc, HWLOC_OBJ_PACKAGE) > 0;
   std::vector<MemoryNode> nodes;
   for (hwloc_obj_t node : ObjectsOf(hwloc, HWLOC_OBJ_NUMANODE)) {
     const size_t bytes = node->attr->numanode.local_memory;
     nodes.push_back(
         {.id = static_cast<int>(node->os_index),
-         .socket = AncestorIndex(hwloc, node, HWLOC_OBJ_PACKAGE, -1),
+         .socket = AncestorIndex(hwloc, node, HWLOC_OBJ_PACKAGE, has_sockets ? -1 : 0),
          .bytes = bytes,
          .kind = KindOf(node),
          .usable = hwloc_bitmap_isset(allowed.get(), node->os_index) != 0 && (bytes > 0 || !sizes_known)});
@@ -217,16 +224,14 @@ Topology::Topology(std::shared_ptr<hwloc_topology> loaded)
   const Bitmap mask = is_this_machine_ ? AffinityMask(hwloc) : MakeBitmap();
   if (!is_this_machine_) hwloc_bitmap_fill(mask.get());
   const hwloc_const_cpuset_t cpuset = hwloc_topology_get_allowed_cpuset(hwloc);
+  hwloc_bitmap_and(mask.get(), mask.get(), cpuset);
 
   for (hwloc_obj_t core :
        ObjectsOf(hwloc, hwloc_get_depth_type(hwloc, hwloc_get_type_or_below_depth(hwloc, HWLOC_OBJ_CORE)))) {
     ++machine_cores_;
     if (hwloc_bitmap_intersects(core->cpuset, cpuset) != 0) ++cpuset_cores_;
-    std::vector<int> allowed;
-    for (int id = hwloc_bitmap_first(core->cpuset); id >= 0; id = hwloc_bitmap_next(core->cpuset, id)) {
-      if (hwloc_bitmap_isset(cpuset, id) != 0 && hwloc_bitmap_isset(mask.get(), id) != 0)
-        allowed.push_back(id);
-    }
+    std::vector<int> allowed = IdsOf(core->cpuset);
+    std::erase_if(allowed, [&](int id) { return hwloc_bitmap_isset(mask.get(), id) == 0; });
     if (allowed.empty()) continue;
     const int socket = AncestorIndex(hwloc, core, HWLOC_OBJ_PACKAGE, 0);
     cores_.push_back({.cpus = std::move(allowed),
@@ -268,6 +273,12 @@ Topology Topology::WithCpuQuota(double quota) const {
 
 std::error_code Topology::BindThread(std::span<const int> allowed) const {
   return ErrnoUnlessZero(hwloc_set_cpubind(hwloc_.get(), MakeBitmap(allowed).get(), HWLOC_CPUBIND_THREAD));
+}
+
+std::vector<int> Topology::CpusOfThread(int thread_id) const {
+  const Bitmap mask = MakeBitmap();
+  if (hwloc_get_proc_cpubind(hwloc_.get(), thread_id, mask.get(), HWLOC_CPUBIND_THREAD) != 0) return {};
+  return IdsOf(mask.get());
 }
 
 std::error_code Topology::BindMemory(std::span<const std::byte> memory, std::span<const int> homes) const {

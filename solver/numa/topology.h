@@ -63,6 +63,9 @@ class Topology {
   // Confines the calling thread, and threads that it starts later.
   std::error_code BindThread(std::span<const int> allowed) const;
 
+  // The kernel's answer: where a thread may run. Empty if it has ended.
+  std::vector<int> CpusOfThread(int thread_id) const;
+
   // Sends pages that are not yet written to one node, or across several in turn. A full node spills
   // to the others: a strict policy would wake the OOM killer instead.
   std::error_code BindMemory(std::span<const std::byte> memory, std::span<const int> homes) const;
