@@ -1,6 +1,6 @@
 find_package(nlohmann_json REQUIRED)
 
 numagrad_library(tune
-  SOURCES tuning.cc
-  PUBLIC numagrad_numa $<TARGET_NAME_IF_EXISTS:numagrad_solver>
+  SOURCES search.cc tuning.cc variations.cc
+  PUBLIC numagrad_numa numagrad_solver
   PRIVATE nlohmann_json::nlohmann_json)
