@@ -1,0 +1,40 @@
+# shellcheck shell=dash source=tests/rigs/checks.sh
+# Two sockets of two cores, with a node each.
+. ./checks.sh
+
+check "the teams' and buffers' own tests pass" numa_test --gtest_filter='Teams*:DomainMemory*'
+said "PASSED"
+
+check "after training, every thread and page is on its domain" verify
+said "domain 0: 2 threads on CPUs 0-1, node 0" "domain 1: 2 threads on CPUs 2-3, node 1"
+all_in_place 0 1
+check "so it is with bf16 weights and clipping" verify --set data_type=BF16 --set clip_gradients=1
+all_in_place 0 1
+
+check "that check fails when binding is off" fails verify --no-bind
+said "Placement failed: [1-9][0-9]* of [0-9]+ threads and [1-9][0-9]* of [0-9]+ pages"
+
+check "OpenMP's own binding moves no worker" env OMP_PROC_BIND=true OMP_PLACES='{0}' \
+  numagrad topology --verify --solver tiny_solver.prototxt
+said "domain 1: 2 threads on CPUs 2-3, node 1"
+all_in_place 0 1
+
+check "where memory policies are refused, first touch places every page" refuse_memory_policy EPERM \
+  numagrad topology --verify --solver tiny_solver.prototxt
+said "memory is placed by first touch"
+all_in_place 0 1
+
+check "a cpuset of one socket gives one domain there" in_cgroup cpuset.cpus=2-3 cpuset.mems=1 -- verify
+said "Plan: 1 domain" "domain 0: 2 threads on CPUs 2-3, node 1"
+all_in_place 0
+check "a cpuset with one socket's memory keeps every core" in_cgroup cpuset.cpus=0-3 cpuset.mems=1 -- verify
+said "domain 0: 4 threads on CPUs 0-3, node 1"
+check "an uneven cpuset gives uneven teams" in_cgroup cpuset.cpus=0-2 cpuset.mems=0-1 -- verify
+said "domain 0: 2 threads on CPUs 0-1, node 0" "domain 1: 1 thread on CPU 2, node 1"
+all_in_place 0 1
+check "a CPU quota limits the threads" in_cgroup cpu.max="200000 100000" -- numagrad topology
+said "Plan: 2 domains, 2 threads"
+
+check "one domain trains" losses one --domains 1 --threads 1
+check "two domains train" losses two
+check "their losses match" same_losses one two "$fp32_tolerance"
