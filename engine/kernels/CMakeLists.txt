@@ -1,0 +1,15 @@
+option(NUMAGRAD_SYSTEM_ONEDNN "Use the system's oneDNN even if .deps/onednn exists" OFF)
+if(NOT NUMAGRAD_SYSTEM_ONEDNN)
+  set(onednn_hint ${PROJECT_SOURCE_DIR}/.deps/onednn)
+endif()
+# Debian's CMake package for oneDNN also wants OpenCL's development files, which we have no use for.
+find_path(onednn_include oneapi/dnnl/dnnl.hpp HINTS ${onednn_hint}/include NO_CACHE REQUIRED)
+find_library(onednn_library dnnl HINTS ${onednn_hint}/lib NO_CACHE REQUIRED)
+message(STATUS "oneDNN: ${onednn_library}")
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+
+numagrad_library(kernels
+  SOURCES onednn.cc product_kernel.cc
+  PUBLIC OpenMP::OpenMP_CXX
+  PRIVATE ${onednn_library} numagrad_solver)
+target_include_directories(numagrad_kernels SYSTEM PRIVATE ${onednn_include})

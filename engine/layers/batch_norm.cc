@@ -1,0 +1,177 @@
+// Caffe's BatchNorm, with the Scale, Eltwise and ReLU that follow it folded in: two passes over the
+// activations each way. Its parameters are the sums A, B and c, then any fused factor and term.
+#include <cmath>
+
+#include "engine/layers/channel_rows.h"
+#include "engine/layers/registry.h"
+
+namespace numagrad {
+namespace {
+
+enum BatchNormParam : size_t { kMeanSum, kVarianceSum, kWeightSum, kFactor, kTerm };
+
+Signature InferBatchNorm(const LayerSpec& /*spec*/, std::span<const Shape> bottoms) {
+  const ParamShape sums{{Layout(bottoms[0]).channels}, {}, true};
+  return {.tops = {bottoms[0]},
+          .params = {sums, sums, {{1}, {}, true}},
+          .backward_reads_bottoms = true,
+          .meets_peers = true};
+}
+
+class BatchNorm final : public Layer {
+ public:
+  explicit BatchNorm(const LayerSetup& setup)
+      : options_(setup.options<BatchNormOptions>()),
+        fusion_(setup.fusion),
+        rows_(Layout(setup.tops[0])),
+        channels_(rows_.channels()),
+        peers_(setup.peers),
+        sums_(2 * channels_ + 1),
+        mean_(rows_.width()),
+        gain_(rows_.width()),
+        offset_(rows_.width()),
+        slope_(rows_.width()),
+        inverse_deviation_(channels_) {}
+
+  Workspace workspace() const override {
+    return {.forward_scratch = rows_.scratch_bytes(), .backward_scratch = rows_.scratch_bytes()};
+  }
+
+  void Forward(const Pass& pass) override {
+    if (options_.use_global_stats) {
+      UseRunningStatistics(pass);
+    } else {
+      UseBatchStatistics(pass);
+    }
+    for (int64_t c = 0; c < channels_; ++c) {
+      gain_[c] = inverse_deviation_[c] * (fusion_.scale ? pass.params[kFactor][c] : 1);
+      offset_[c] = fusion_.shift ? pass.params[kTerm][c] : 0;
+    }
+    rows_.Widen({&mean_, &gain_, &offset_});
+
+    // Clamping at minus infinity, when there is no ReLU, costs nothing beside the memory traffic.
+    const float floor = fusion_.relu ? 0 : -INFINITY;
+    const auto normalized = [x = pass.bottoms[0], mean = mean_.data(), gain = gain_.data(),
+                             offset = offset_.data()](int64_t i, int64_t c) {
+      return (x[i] - mean[c]) * gain[c] + offset[c];
+    };
+    if (fusion_.residual) {
+      rows_.Map({pass.tops[0]}, [=, residual = pass.bottoms[1]](int64_t i, int64_t c) {
+        return std::max(normalized(i, c) + residual[i], floor);
+      });
+    } else {
+      rows_.Map({pass.tops[0]}, [=](int64_t i, int64_t c) { return std::max(normalized(i, c), floor); });
+    }
+  }
+
+  void Backward(const Pass& pass) override {
+    SumGradients(pass);
+    for (int64_t c = 0; c < channels_ && fusion_.scale; ++c) {
+      const Gradient factor = pass.param_gradients[kFactor];
+      const Gradient term = fusion_.shift ? pass.param_gradients[kTerm] : Gradient{};
+      if (factor) factor.Write(c, static_cast<float>(sums_[channels_ + c]) * inverse_deviation_[c]);
+      if (term) term.Write(c, static_cast<float>(sums_[c]));
+    }
+    const float* dy = pass.top_gradients[0];
+    if (pass.bottom_gradients[0]) {
+      FindInputGradientTerms();
+      rows_.Map(pass.bottom_gradients[0],
+                [dy, x = pass.bottoms[0], mean = mean_.data(), gain = gain_.data(), slope = slope_.data(),
+                 offset = offset_.data()](int64_t i, int64_t c) {
+                  return dy[i] * gain[c] + (x[i] - mean[c]) * slope[c] + offset[c];
+                });
+    }
+    if (fusion_.residual && pass.bottom_gradients[1] && pass.bottom_gradients[1].data != dy) {
+      rows_.Map(pass.bottom_gradients[1], [dy](int64_t i, int64_t) { return dy[i]; });
+    }
+  }
+
+ private:
+  // Returns the values a channel that the sums cover.
+  double SumOverReplicas() {
+    sums_.back() = static_cast<double>(rows_.count());
+    if (!options_.per_domain) peers_.SumStatistics(sums_);
+    return std::max(sums_.back(), 1.0);
+  }
+
+  void SetStatistics(int64_t c, double mean, double variance) {
+    mean_[c] = static_cast<float>(mean);
+    inverse_deviation_[c] = 1 / std::sqrt(static_cast<float>(variance) + options_.eps);
+  }
+
+  void UseRunningStatistics(const Pass& pass) {
+    const float weight = *pass.params[kWeightSum];
+    const float scale = weight == 0 ? 0 : 1 / weight;
+    for (int64_t c = 0; c < channels_; ++c) {
+      SetStatistics(c, pass.params[kMeanSum][c] * scale, pass.params[kVarianceSum][c] * scale);
+    }
+  }
+
+  void UseBatchStatistics(const Pass& pass) {
+    // Sums are taken around the first row, so that a mean far from zero cancels no digits in fp32.
+    const float* x = pass.bottoms[0];
+    if (rows_.count() > 0) std::copy_n(x, channels_, mean_.begin());
+    rows_.Widen({&mean_});
+    rows_.Sum(pass.scratch, sums_, [x, pivot = mean_.data()](int64_t i, int64_t c) {
+      const float deviation = x[i] - pivot[c];
+      return TermPair{deviation, deviation * deviation};
+    });
+    for (int64_t c = 0; c < channels_; ++c) {
+      const double shift = static_cast<double>(rows_.count()) * mean_[c];
+      sums_[channels_ + c] += (2 * sums_[c] + shift) * mean_[c];
+      sums_[c] += shift;
+    }
+
+    const double count = SumOverReplicas();
+    const double unbias = count > 1 ? count / (count - 1) : 1;
+    const float kept = options_.moving_average_fraction;
+    *pass.params[kWeightSum] = kept * *pass.params[kWeightSum] + 1;
+    for (int64_t c = 0; c < channels_; ++c) {
+      const double mean = sums_[c] / count;
+      const double variance = std::max(sums_[channels_ + c] / count - mean * mean, 0.0);
+      SetStatistics(c, mean, variance);
+      pass.params[kMeanSum][c] = kept * pass.params[kMeanSum][c] + static_cast<float>(mean);
+      pass.params[kVarianceSum][c] =
+          kept * pass.params[kVarianceSum][c] + static_cast<float>(variance * unbias);
+    }
+  }
+
+  // Takes the top's gradient g back through the ReLU, in place, and sums g and g * (x - mean).
+  void SumGradients(const Pass& pass) {
+    float* dy = pass.top_gradients[0];
+    const auto terms = [x = pass.bottoms[0], mean = mean_.data()](float gradient, int64_t i, int64_t c) {
+      return TermPair{gradient, gradient * (x[i] - mean[c])};
+    };
+    if (!fusion_.relu)
+      return rows_.Sum(pass.scratch, sums_, [=](int64_t i, int64_t c) { return terms(dy[i], i, c); });
+    rows_.Sum(pass.scratch, sums_, [=, y = pass.tops[0]](int64_t i, int64_t c) {
+      const float gradient = dy[i];
+      return terms(dy[i] = y[i] > 0 ? gradient : 0, i, c);
+    });
+  }
+
+  // dx = g * gain + (x - mean) * slope + offset. The last two are what flows through the batch's statistics.
+  void FindInputGradientTerms() {
+    const double weight = options_.use_global_stats ? 0 : -1 / SumOverReplicas();
+    for (int64_t c = 0; c < channels_; ++c) {
+      const double inverse_variance = inverse_deviation_[c] * inverse_deviation_[c];
+      offset_[c] = static_cast<float>(weight * gain_[c] * sums_[c]);
+      slope_[c] = static_cast<float>(weight * gain_[c] * sums_[channels_ + c] * inverse_variance);
+    }
+    rows_.Widen({&offset_, &slope_});
+  }
+
+  BatchNormOptions options_;
+  Fusion fusion_;
+  ChannelRows rows_;
+  int64_t channels_;
+  Peers& peers_;
+  std::vector<double> sums_;  // Two sums a channel, then how many values each covers.
+  std::vector<float> mean_, gain_, offset_, slope_, inverse_deviation_;
+};
+
+}  // namespace
+
+const LayerType kBatchNormLayer{"BatchNorm", {1, 1}, {1, 1}, InferBatchNorm, MakeLayer<BatchNorm>};
+
+}  // namespace numagrad

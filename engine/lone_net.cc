@@ -1,0 +1,16 @@
+#include "engine/lone_net.h"
+
+#include "engine/run_graphs.h"
+
+namespace numagrad {
+
+LoneNet::LoneNet(const NetSpec& spec, Teams& teams, const NetOptions& options, Notices& notices) {
+  RunGraphs nets = BuildGraphs(spec, {.trains = spec.phase == Phase::kTrain}, notices);
+  RequireMemory(EstimateMemory(nets, nullptr, teams.domains(), options), teams.topology(), spec.origin);
+  const RandomKey key(RunSpec::kDefaultSeed);
+  model_ = std::make_unique<Model>(std::move(nets.table), teams, false, key.Fork(0));
+  net_ = std::make_unique<Net>(std::move(nets.graphs[0]), *model_, teams, options, key.Fork(1), Ranks{},
+                               notices);
+}
+
+}  // namespace numagrad

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "engine/config/run_spec.h"
+#include "engine/net/net.h"
+#include "engine/run_graphs.h"
+#include "engine/training_state.h"
+#include "solver/numa/teams.h"
+#include "solver/solver_node.h"
+
+namespace numagrad {
+
+class Updater;
+
+struct EngineOptions {
+  SolverOptions solver;
+  NetOptions net;  // `kernels.bf16` counts only in a run whose weights are bf16.
+};
+
+struct StepReport {
+  int64_t iteration = 0;  // Of this update, from 0.
+  double loss = 0;        // Before it, averaged over the last `average_loss` iterations.
+  StepResult update;
+  std::vector<Output> outputs;
+  int64_t samples = 0;
+};
+
+struct TestReport {
+  int64_t iteration = 0;  // Updates done.
+  int net = 0;
+  PassResult result;
+};
+
+// Seconds in training steps, as the first domain saw them.
+struct TimeSplit {
+  double input = 0;  // Waiting for batches.
+  double forward = 0, backward = 0;
+  double exchange = 0;  // Waiting for other domains and ranks.
+  double update = 0;
+};
+
+// A run: one replica of each net on every domain, and the solver between them. Train() in training_loop.h
+// drives it as a solver file says.
+class MLEngine {
+ public:
+  // Checks the nets, their data and the memory that they need before allocating. `teams` must outlive this.
+  MLEngine(RunSpec run, Teams& teams, const EngineOptions& options, Notices& notices);
+  ~MLEngine();
+
+  // One iteration. If the loss is not finite, throws Error and updates nothing.
+  StepReport Step();
+
+  // One pass of `test_iter` batches.
+  TestReport Test(int net);
+
+  const RunSpec& run() const { return run_; }
+  Teams& teams() const { return teams_; }
+  TrainingState& state();
+  const SolverNode& solver() const;
+  const Net& train_net() const { return *nets_[0]; }
+  int64_t iteration() const { return solver().iteration(); }
+  int64_t samples_per_step() const { return train_net().stride() * run_.solver.iter_size; }
+  int64_t train_records() const;  // 0 if the data is generated.
+  bool multiplies_in_bf16() const { return multiplies_in_bf16_; }
+  TimeSplit time_split() const;
+
+ private:
+  RunSpec run_;
+  Teams& teams_;
+  bool multiplies_in_bf16_;
+  std::unique_ptr<Model> model_;
+  std::unique_ptr<Updater> updater_;
+  std::vector<std::unique_ptr<Net>> nets_;  // Training, then tests.
+  double pass_seconds_ = 0, update_seconds_ = 0;
+};
+
+}  // namespace numagrad

@@ -1,0 +1,184 @@
+#include "engine/net/graph.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "engine/data/data_set.h"
+#include "engine/layers/layout.h"
+#include "engine/layers/registry.h"
+#include "engine/net/wiring.h"
+
+namespace numagrad {
+namespace {
+
+using Problems = std::vector<std::string>;
+
+void AddProblem(Problems& problems, const Node& node, const InputError& error) {
+  problems.push_back(fmt::format("{}: {}.", Describe(node.spec), error.what()));
+}
+
+// Gives each Data layer its signature. One that fails keeps none.
+void OpenData(Graph& graph, const GraphOptions& options, Problems& problems, Notices& notices) {
+  for (Node& node : graph.nodes) {
+    if (node.type != &kDataLayer) continue;
+    const auto& data = std::get<DataOptions>(node.spec.options);
+    try {
+      if (!options.stored_shape) node.data = std::make_shared<DataSet>(data, node.spec.tops, notices);
+      node.signature.tops =
+          node.data ? node.data->shapes() : TopShapes(data, node.tops.size(), *options.stored_shape);
+      for (Shape& shape : node.signature.tops) shape.insert(shape.begin(), data.batch_size);
+    } catch (const InputError& error) {
+      problems.emplace_back(error.what());
+    }
+  }
+}
+
+void CheckSize(const Shape& shape, const char* what) {
+  if (RoughCount(shape) > Graph::kMaxElements) {
+    throw InputError(
+        fmt::format("its {} would be {}, past the limit of 2^40 elements", what, ToString(shape)));
+  }
+}
+
+// Returns whether some window was too large. What follows a node that fails is left without a verdict.
+bool InferShapes(Graph& graph, Problems& problems) {
+  bool found_empty = false;
+  std::vector<bool> known(graph.blobs.size());
+  for (Node& node : graph.nodes) {
+    if (!std::all_of(node.bottoms.begin(), node.bottoms.end(), [&](int blob) { return known[blob]; }))
+      continue;
+    std::vector<Shape> bottoms;
+    for (const int blob : node.bottoms) bottoms.push_back(graph.blobs[blob].shape);
+    try {
+      if (node.type->infer != nullptr) node.signature = node.type->infer(node.spec, bottoms);
+      for (const Shape& top : node.signature.tops) CheckSize(top, "top");
+      for (const ParamShape& param : node.signature.params) CheckSize(param.shape, "parameter");
+    } catch (const InputError& error) {
+      found_empty |= dynamic_cast<const EmptyOutput*>(&error) != nullptr;
+      AddProblem(problems, node, error);
+      node.signature = {};
+    }
+    for (size_t top = 0; top < node.signature.tops.size(); ++top) {
+      known[node.tops[top]] = true;
+      graph.blobs[node.tops[top]].shape = node.signature.tops[top];
+      graph.blobs[node.tops[top]].partial = node.signature.reduces_batch;
+    }
+  }
+  return found_empty;
+}
+
+// Returns whether any pooling layer left its rounding open.
+bool RoundPoolingUp(Graph& graph) {
+  bool changed = false;
+  for (Node& node : graph.nodes) {
+    auto* pooling = std::get_if<PoolingOptions>(&node.spec.options);
+    if (pooling == nullptr || pooling->rounding != PoolingOptions::Rounding::kDownIfPossible) continue;
+    pooling->rounding = PoolingOptions::Rounding::kUp;
+    changed = true;
+  }
+  return changed;
+}
+
+void InferShapesWithEitherRounding(Graph& graph, const Origin& origin, Problems& problems, Notices& notices) {
+  Problems rounded_down, rounded_up;
+  if (InferShapes(graph, rounded_down) && RoundPoolingUp(graph)) {
+    InferShapes(graph, rounded_up);
+    if (rounded_up.empty()) {
+      return notices.Add(origin.file +
+                         ": pooling rounds up, as in Caffe, because rounding down leaves a blob empty.");
+    }
+  }
+  problems.insert(problems.end(), rounded_down.begin(), rounded_down.end());
+}
+
+void RegisterParams(Graph& graph, ParamTable& table, Problems& problems) {
+  std::vector<Node*> in_file_order;
+  for (Node& node : graph.nodes) in_file_order.push_back(&node);
+  std::sort(in_file_order.begin(), in_file_order.end(), [](Node* a, Node* b) { return a->index < b->index; });
+  for (Node* node : in_file_order) {
+    try {
+      node->params = table.Register(node->spec, node->signature.params);
+    } catch (const InputError& error) {
+      AddProblem(problems, *node, error);
+    }
+  }
+}
+
+// A gradient is wanted where it lies on a path from a loss to a weight that learns.
+void FindWantedGradients(Graph& graph, const ParamTable& table, bool trains) {
+  const auto any = [](const std::vector<bool>& flags) {
+    return std::find(flags.begin(), flags.end(), true) != flags.end();
+  };
+  std::vector<bool> above_weights(graph.blobs.size());
+  for (Node& node : graph.nodes) {
+    for (const int param : node.params)
+      node.param_gradients.push_back(trains && table.params()[param].learns());
+    for (size_t i = 0; i < node.bottoms.size(); ++i) {
+      node.bottom_gradients.push_back(above_weights[node.bottoms[i]] && node.spec.propagate_down[i] &&
+                                      i < node.signature.differentiable_bottoms);
+    }
+    node.runs_backward = any(node.param_gradients) || any(node.bottom_gradients);
+    for (const int top : node.tops) above_weights[top] = node.runs_backward;
+  }
+
+  std::vector<bool> below_loss(graph.blobs.size());
+  for (size_t i = graph.nodes.size(); i-- > 0;) {
+    Node& node = graph.nodes[i];
+    node.runs_backward &= std::any_of(node.tops.begin(), node.tops.end(), [&](int top) {
+      return below_loss[top] || graph.blobs[top].loss_weight != 0;
+    });
+    if (!node.runs_backward) {
+      node.param_gradients.assign(node.params.size(), false);
+      node.bottom_gradients.assign(node.bottoms.size(), false);
+    }
+    for (size_t b = 0; b < node.bottoms.size(); ++b) {
+      if (node.bottom_gradients[b]) below_loss[node.bottoms[b]] = true;
+    }
+  }
+}
+
+// Replicas can divide a node's work if all that it touches is cut along the same first axis.
+bool IsDivisible(const Graph& graph, const Node& node) {
+  const auto is_slice = [&](int id) {
+    const Blob& blob = graph.blobs[id];
+    return !blob.partial && !blob.shape.empty() && blob.shape[0] == graph.batch;
+  };
+  return !node.signature.mixes_samples && std::all_of(node.bottoms.begin(), node.bottoms.end(), is_slice) &&
+         (node.signature.reduces_batch || std::all_of(node.tops.begin(), node.tops.end(), is_slice));
+}
+
+}  // namespace
+
+std::vector<int> Graph::Outputs() const {
+  std::vector<int> outputs;
+  for (size_t blob = 0; blob < blobs.size(); ++blob) {
+    if (blobs[blob].readers == 0) outputs.push_back(static_cast<int>(blob));
+  }
+  return outputs;
+}
+
+Graph BuildGraph(const NetSpec& net, const GraphOptions& options, ParamTable& table, Notices& notices) {
+  Problems problems;
+  if (net.layers.empty()) problems.push_back(net.origin.ToString() + ": the net has no layer in this phase.");
+  Graph graph = Wire(net, problems);
+  OpenData(graph, options, problems, notices);
+  InferShapesWithEitherRounding(graph, net.origin, problems, notices);
+  table.BeginNet(options.trains);
+  RegisterParams(graph, table, problems);
+  if (!problems.empty()) throw InputError(fmt::format("{}", fmt::join(problems, "\n")));
+
+  FindWantedGradients(graph, table, options.trains);
+  graph.batch = Count(graph.blobs[graph.nodes[0].tops[0]].shape, 0, 1);
+  const auto indivisible = std::find_if_not(graph.nodes.begin(), graph.nodes.end(),
+                                            [&](const Node& node) { return IsDivisible(graph, node); });
+  if (indivisible != graph.nodes.end())
+    graph.indivisible_at = static_cast<int>(indivisible - graph.nodes.begin());
+  return graph;
+}
+
+std::string Describe(const LayerSpec& layer) {
+  return fmt::format(R"({}: layer "{}")", layer.origin.ToString(), layer.name);
+}
+
+}  // namespace numagrad

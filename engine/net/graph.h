@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/config/net_spec.h"
+#include "engine/layers/layer.h"
+#include "engine/net/param_table.h"
+#include "solver/notices.h"
+
+namespace numagrad {
+
+class DataSet;
+
+// Every top is a blob of its own, also where the file computes it in place.
+struct Blob {
+  std::string name;
+  Shape shape;  // For the whole batch.
+  float loss_weight = 0;
+  bool partial = false;  // Each replica holds a term of it, not a slice.
+  int readers = 0;       // None: an output of the net.
+};
+
+struct Node {
+  LayerSpec spec;
+  const LayerType* type = nullptr;
+  int index = 0;  // In the file.
+  std::vector<int> bottoms, tops, params;
+  Signature signature;
+  std::shared_ptr<const DataSet> data;  // Of a Data layer, unless the graph was given `stored_shape`.
+  Fusion fusion;
+
+  bool runs_backward = false;
+  std::vector<bool> bottom_gradients, param_gradients;  // Which of them lead from a loss to a weight.
+};
+
+struct GraphOptions {
+  bool trains = false;
+  std::optional<Shape> stored_shape;  // Stands for the stored samples', so that no data is opened.
+};
+
+// A checked net: its layers in running order, with shapes and parameters. Holds no activation or weight.
+struct Graph {
+  static constexpr double kMaxElements = 0x1p40;  // In one blob or parameter.
+
+  std::string name;
+  Phase phase = Phase::kTrain;
+  std::vector<Node> nodes;
+  std::vector<Blob> blobs;
+  int64_t batch = 1;        // Of the first layer with no bottom.
+  int indivisible_at = -1;  // The first node that needs the whole batch in one place, if any.
+
+  std::vector<int> Outputs() const;
+};
+
+// Opens the net's data and adds its parameters to `table`. Throws one InputError with every problem.
+Graph BuildGraph(const NetSpec& net, const GraphOptions& options, ParamTable& table, Notices& notices);
+
+// `net.prototxt:12: layer "conv1"`, the start of a message.
+std::string Describe(const LayerSpec& layer);
+
+}  // namespace numagrad

@@ -1,0 +1,83 @@
+#include "engine/net/memory_plan.h"
+
+#include "engine/layers/registry.h"
+
+namespace numagrad {
+namespace {
+
+size_t BlobBytes(const Graph& graph, int blob, int64_t samples) {
+  return Count(LocalShape(graph, blob, samples)) * sizeof(float);
+}
+
+}  // namespace
+
+Shape LocalShape(const Graph& graph, int blob, int64_t samples) {
+  Shape shape = graph.blobs[blob].shape;
+  if (graph.indivisible_at < 0 && !graph.blobs[blob].partial) shape[0] = samples;
+  return shape;
+}
+
+MemoryPlan::MemoryPlan(const Graph& graph, int64_t samples, std::span<const Workspace> workspaces, bool reuse)
+    : samples_(samples),
+      reuse_(reuse),
+      end_(2 * static_cast<int>(graph.nodes.size())),
+      values_(graph.blobs.size(), kNone),
+      gradients_(graph.blobs.size(), kNone),
+      nodes_(graph.nodes.size()) {
+  const auto workspace = [&](int index) { return workspaces.empty() ? Workspace{} : workspaces[index]; };
+  const int count = end_ / 2;
+  for (int index = 0; index < count; ++index) PlanForward(graph, index, workspace(index));
+  for (int index = count - 1; index >= 0; --index) {
+    if (graph.nodes[index].runs_backward) PlanBackward(graph, index, workspace(index));
+  }
+  bytes_ = arena_.Place(reuse);
+}
+
+void MemoryPlan::KeepValue(int blob, int time) {
+  if (values_[blob] != kNone) arena_.KeepUntil(values_[blob], time);
+}
+
+void MemoryPlan::PlanForward(const Graph& graph, int index, const Workspace& workspace) {
+  const Node& node = graph.nodes[index];
+  for (const int bottom : node.bottoms) KeepValue(bottom, index);
+  for (const int top : node.tops) {
+    if (node.type == &kDataLayer) continue;
+    // The caller writes inputs and reads outputs between passes.
+    const bool is_input = node.type == &kInputLayer;
+    const bool lasts = is_input || graph.blobs[top].readers == 0;
+    values_[top] = arena_.Add(BlobBytes(graph, top, samples_), is_input ? 0 : index, lasts ? end_ : index);
+  }
+  nodes_[index].saved = arena_.Add(workspace.saved, index, index);
+  nodes_[index].forward_scratch = arena_.Add(workspace.forward_scratch, index, index);
+}
+
+void MemoryPlan::PlanBackward(const Graph& graph, int index, const Workspace& workspace) {
+  const Node& node = graph.nodes[index];
+  NodeBlocks& blocks = nodes_[index];
+  const int time = end_ - 1 - index;
+  // Returns whether the gradient had been written before.
+  const auto use_gradient = [&](int blob) {
+    const bool written = gradients_[blob] != kNone;
+    if (!written) gradients_[blob] = arena_.Add(BlobBytes(graph, blob, samples_), time, time);
+    arena_.KeepUntil(gradients_[blob], time);
+    return written;
+  };
+
+  for (const int top : node.tops) {
+    if (node.signature.backward_reads_tops) KeepValue(top, time);
+    blocks.top_written.push_back(use_gradient(top));
+  }
+  for (size_t i = 0; i < node.bottoms.size(); ++i) {
+    const int bottom = node.bottoms[i];
+    const bool is_residual = node.fusion.residual && i + 1 == node.bottoms.size();
+    if (node.signature.backward_reads_bottoms && !is_residual) KeepValue(bottom, time);
+    // A residual's gradient is the top's, so it takes that memory over instead of a copy.
+    const bool inherits = reuse_ && is_residual && node.bottom_gradients[i] && gradients_[bottom] == kNone;
+    if (inherits) gradients_[bottom] = gradients_[node.tops[0]];
+    blocks.bottom_accumulates.push_back(node.bottom_gradients[i] && !inherits && use_gradient(bottom));
+  }
+  arena_.KeepUntil(blocks.saved, time);
+  blocks.backward_scratch = arena_.Add(workspace.backward_scratch, time, time);
+}
+
+}  // namespace numagrad

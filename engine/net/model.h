@@ -1,0 +1,60 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "engine/net/param_table.h"
+#include "solver/numa/buffer.h"
+#include "solver/numa/teams.h"
+#include "solver/random.h"
+
+namespace numagrad {
+
+// A copy of the parameters, and room for their gradients, on each domain. Layers work on fp32. With bf16
+// storage the solver works on bf16 twins of its tensors, which each domain widens and narrows for itself.
+class Model final : public ParamAccess {
+ public:
+  // On one domain.
+  static size_t Bytes(const ParamTable& table, bool bf16);
+
+  // Starts from the fillers.
+  Model(ParamTable table, Teams& teams, bool bf16, RandomKey key);
+
+  const ParamTable& table() const override { return table_; }
+  void ReadValues(int param, int64_t first, std::span<float> values) override;
+  void WriteValues(int param, int64_t first, std::span<const float> values) override;
+
+  float* values(int domain, int param) const { return copies_[domain].values.as<float>() + offsets_[param]; }
+
+  // These three are for parameters that are in the solver. A gradient that no layer writes stays zero.
+  float* gradient(int domain, int param) const {
+    return copies_[domain].gradients.as<float>() + offsets_[param];
+  }
+  void* solver_weights(int domain, int param) const;
+  void* solver_gradient(int domain, int param) const;
+
+  // On the domain's root, before a pass: brings the layers' values up to what the solver last wrote.
+  void Refresh(int domain) const;
+
+  // On the domain's root, once a gradient is whole: gives it to the solver.
+  void FinishGradient(int domain, int param) const;
+
+  // Gives every domain the first one's BatchNorm statistics, which is what tests and snapshots use.
+  void ShareStatistics();
+
+ private:
+  struct Copy {
+    Buffer values, gradients, bf16_values, bf16_gradients;
+  };
+
+  ParamTable table_;
+  Teams& teams_;
+  bool bf16_;
+  std::vector<int64_t> offsets_;  // The solver's parameters come first.
+  int64_t solver_count_ = 0;
+  std::vector<Copy> copies_;
+};
+
+}  // namespace numagrad

@@ -1,0 +1,133 @@
+#include "engine/net/net.h"
+
+#include <algorithm>
+
+#include "engine/data/feed.h"
+#include "engine/layers/layout.h"
+#include "engine/net/fusion.h"
+#include "engine/net/memory_plan.h"
+
+namespace numagrad {
+namespace {
+
+Graph Prepared(Graph graph, const NetOptions& options) {
+  return options.fuse ? Fuse(std::move(graph)) : std::move(graph);
+}
+
+// Rounds up, so that the first replica, whose statistics and timings stand for all, is never empty.
+Range BatchSlice(int64_t batch, const Teams& teams, int replicas, int domain) {
+  int64_t before = 0, total = 0;
+  for (int other = 0; other < replicas; ++other) {
+    total += teams.threads(other);
+    if (other < domain) before = total;
+  }
+  return {CeilDiv(batch * before, total), CeilDiv(batch * (before + teams.threads(domain)), total)};
+}
+
+int64_t SliceStart(const Graph& graph, int blob, const Replica& replica) {
+  const Blob& whole = graph.blobs[blob];
+  return whole.partial ? 0 : replica.slice().begin * Count(whole.shape, 1, whole.shape.size());
+}
+
+}  // namespace
+
+size_t Net::Bytes(const Graph& graph, const NetOptions& options) {
+  size_t bytes = MemoryPlan(Prepared(graph, options), graph.batch, {}, options.reuse_memory).bytes();
+  for (const Node& node : graph.nodes) {
+    if (!std::holds_alternative<DataOptions>(node.spec.options)) continue;
+    std::vector<Shape> samples;
+    for (const Shape& top : node.signature.tops) samples.emplace_back(top.begin() + 1, top.end());
+    bytes += Feed::Bytes(samples, node.signature.tops[0][0]);
+  }
+  return bytes;
+}
+
+Net::Net(Graph graph, Model& model, Teams& teams, const NetOptions& options, RandomKey key,
+         const Ranks& ranks, Notices& notices)
+    : model_(model),
+      teams_(teams),
+      stride_(graph.batch * ranks.count),
+      replicas_(graph.indivisible_at < 0 ? teams.domains() : 1),
+      peers_(teams, static_cast<int>(replicas_.size()), ranks),
+      tallies_(replicas_.size()) {
+  const auto replicas = static_cast<int>(replicas_.size());
+  if (replicas < teams.domains()) {
+    notices.Add(Describe(graph.nodes[graph.indivisible_at].spec) +
+                " needs the whole batch in one place, so its net runs on the first domain alone.");
+  }
+  graph_ = Prepared(std::move(graph), options);
+  for (const int blob : graph_.Outputs()) {
+    if (Count(graph_.blobs[blob].shape) <= kMaxReportedValues) reported_.push_back(blob);
+  }
+  teams.RunOnRoots([&](int domain) {
+    if (domain >= replicas) return;
+    replicas_[domain] = std::make_unique<Replica>(
+        ReplicaSetup{graph_, model, teams, peers_.member(domain), options, key, domain,
+                     BatchSlice(graph_.batch, teams, replicas, domain), stride_});
+    for (const int blob : reported_) tallies_[domain].outputs.emplace_back(Count(graph_.blobs[blob].shape));
+  });
+}
+
+PassResult Net::Forward(int64_t position, int64_t passes) {
+  return Run(position, passes, [](int, int64_t) {});
+}
+
+PassResult Net::ForwardBackward(int64_t position, int64_t passes, float loss_scale,
+                                FunctionRef<void(int, int)> ready) {
+  return Run(position, passes, [&](int domain, int64_t pass) {
+    replicas_[domain]->Backward(loss_scale, pass > 0, [&](int param) {
+      if (pass + 1 < passes) return;
+      model_.FinishGradient(domain, param);
+      ready(domain, param);
+    });
+  });
+}
+
+PassResult Net::Run(int64_t position, int64_t passes, FunctionRef<void(int, int64_t)> after_forward) {
+  teams_.RunOnRoots([&](int domain) {
+    if (domain >= static_cast<int>(replicas_.size())) return;
+    Replica& replica = *replicas_[domain];
+    Tally& tally = tallies_[domain];
+    tally.loss = 0;
+    for (std::vector<double>& sums : tally.outputs) std::fill(sums.begin(), sums.end(), 0.0);
+    model_.Refresh(domain);
+    for (int64_t pass = 0; pass < passes; ++pass) {
+      tally.loss += replica.Forward(position + pass * stride_);
+      for (size_t i = 0; i < reported_.size(); ++i) AddOutput(replica, reported_[i], tally.outputs[i]);
+      after_forward(domain, pass);
+    }
+  });
+
+  const auto divisor = static_cast<double>(std::max<int64_t>(passes, 1));
+  PassResult result;
+  for (const Tally& tally : tallies_) result.loss += tally.loss / divisor;
+  for (size_t i = 0; i < reported_.size(); ++i) {
+    std::vector<double> means(tallies_[0].outputs[i].size());
+    for (const Tally& tally : tallies_) {
+      for (size_t k = 0; k < means.size(); ++k) means[k] += tally.outputs[i][k] / divisor;
+    }
+    result.outputs.push_back({graph_.blobs[reported_[i]].name, std::move(means)});
+  }
+  return result;
+}
+
+void Net::AddOutput(const Replica& replica, int blob, std::span<double> whole) const {
+  const Layout layout(graph_.blobs[blob].shape);
+  int64_t offset = SliceStart(graph_, blob, replica);
+  for (const float value : replica.values(blob)) whole[layout.Index(offset++)] += value;
+}
+
+void Net::WriteInput(int blob, std::span<const float> values) {
+  for (const auto& replica : replicas_) {
+    const std::span<float> slice = replica->values(blob);
+    std::copy_n(values.begin() + SliceStart(graph_, blob, *replica), slice.size(), slice.begin());
+  }
+}
+
+std::vector<float> Net::ReadOutput(int blob) const {
+  std::vector<double> whole(Count(graph_.blobs[blob].shape));
+  for (const auto& replica : replicas_) AddOutput(*replica, blob, whole);
+  return {whole.begin(), whole.end()};
+}
+
+}  // namespace numagrad

@@ -1,0 +1,83 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "engine/net/graph.h"
+#include "engine/net/model.h"
+#include "engine/net/net_options.h"
+#include "engine/net/peer_group.h"
+#include "engine/net/replica.h"
+#include "solver/function_ref.h"
+#include "solver/numa/teams.h"
+
+namespace numagrad {
+
+// An output's mean over some passes, without its loss weight. Scalars have one value.
+struct Output {
+  std::string name;
+  std::vector<double> values;
+};
+
+struct PassResult {
+  double loss = 0;
+  std::vector<Output> outputs;  // Those of at most Net::kMaxReportedValues values.
+};
+
+// A net on all domains: one replica each, with the batch divided in proportion to their threads.
+class Net {
+ public:
+  static constexpr int64_t kMaxReportedValues = 1000;
+
+  // What the replicas would allocate together, layers' workspaces aside.
+  static size_t Bytes(const Graph& graph, const NetOptions& options);
+
+  // `model` and `teams` must outlive the net.
+  Net(Graph graph, Model& model, Teams& teams, const NetOptions& options, RandomKey key, const Ranks& ranks,
+      Notices& notices);
+
+  const Graph& graph() const { return graph_; }  // As it runs: fused.
+
+  // Samples that a pass takes from the stream, on all ranks together.
+  int64_t stride() const { return stride_; }
+
+  // Runs `passes` batches, the first from sample `position` of the stream. Returns the means over them.
+  PassResult Forward(int64_t position, int64_t passes = 1);
+
+  // The same, and leaves the sum of their gradients with the model. Calls `ready` on a domain's root as soon
+  // as that domain's gradient of a parameter is whole, in one order on every domain.
+  PassResult ForwardBackward(int64_t position, int64_t passes, float loss_scale,
+                             FunctionRef<void(int domain, int param)> ready);
+
+  // The whole batch of an Input layer's top, channels-last. It stays until it is written again.
+  void WriteInput(int blob, std::span<const float> values);
+
+  // The whole batch of an output of the last pass, in Caffe's order.
+  std::vector<float> ReadOutput(int blob) const;
+
+  std::vector<LayerTiming> timings() const { return replicas_[0]->timings(); }  // Of the first domain.
+
+ private:
+  struct alignas(64) Tally {
+    double loss = 0;
+    std::vector<std::vector<double>> outputs;
+  };
+
+  PassResult Run(int64_t position, int64_t passes, FunctionRef<void(int domain, int64_t pass)> after_forward);
+  void AddOutput(const Replica& replica, int blob, std::span<double> whole) const;
+
+  Graph graph_;
+  Model& model_;
+  Teams& teams_;
+  int64_t stride_;
+  std::vector<std::unique_ptr<Replica>> replicas_;
+  PeerGroup peers_;
+  std::vector<int> reported_;
+  std::vector<Tally> tallies_;
+};
+
+}  // namespace numagrad

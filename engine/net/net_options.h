@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "engine/kernels/kernel_options.h"
+
+namespace numagrad {
+
+// How a net is run. None of these changes a result beyond rounding.
+struct NetOptions {
+  KernelOptions kernels;
+  bool fuse = true;
+  bool reuse_memory = true;
+};
+
+// The processes that run one net together, each on its own batches.
+struct Ranks {
+  int index = 0;
+  int count = 1;
+  bool share_statistics = false;               // BatchNorm spans them.
+  std::function<void(std::span<double>)> sum;  // In place. Unset if no pass needs the other ranks.
+};
+
+}  // namespace numagrad

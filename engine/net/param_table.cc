@@ -1,0 +1,87 @@
+#include "engine/net/param_table.h"
+
+#include <fmt/format.h>
+
+#include "engine/layers/filler.h"
+#include "engine/layers/layout.h"
+
+namespace numagrad {
+namespace {
+
+// Layers that share a tensor may leave a multiplier at its default, but may not disagree.
+void MergeMultiplier(float& kept, float stated, const char* field, const std::string& shared_name) {
+  if (stated == 1 || stated == kept) return;
+  if (kept != 1) {
+    throw InputError(fmt::format(R"(gives the shared parameter "{}" {} {}, but an earlier layer gives it {})",
+                                 shared_name, field, stated, kept));
+  }
+  kept = stated;
+}
+
+std::string DescribeBlobs(const std::vector<Shape>& shapes) {
+  std::vector<std::string> texts;
+  texts.reserve(shapes.size());
+  for (const Shape& shape : shapes) texts.push_back(ToString(shape));
+  return fmt::format("({})", fmt::join(texts, "; "));
+}
+
+}  // namespace
+
+void ParamTable::BeginNet(bool trains) {
+  ++net_;
+  trains_ = trains;
+}
+
+std::vector<int> ParamTable::Register(const LayerSpec& layer, std::span<const ParamShape> blobs) {
+  if (blobs.empty()) return {};
+  LayerParams entry{.name = layer.name, .type = layer.type, .net = net_};
+  for (const ParamShape& blob : blobs) entry.shapes.push_back(blob.shape);
+
+  if (const auto found = layer_by_name_.find(layer.name); found != layer_by_name_.end()) {
+    const LayerParams& earlier = layers_[found->second];
+    if (earlier.net == net_) {
+      throw InputError(
+          "has the name of an earlier layer with parameters. Weights are stored by name, so rename one");
+    }
+    if (earlier.shapes != entry.shapes) {
+      throw InputError(fmt::format("needs parameters of shape {} here, but has {} in the training net",
+                                   DescribeBlobs(entry.shapes), DescribeBlobs(earlier.shapes)));
+    }
+    return earlier.params;
+  }
+  for (size_t i = 0; i < blobs.size(); ++i) entry.params.push_back(RegisterBlob(layer, i, blobs[i]));
+  layer_by_name_.emplace(layer.name, layers_.size());
+  return layers_.emplace_back(std::move(entry)).params;
+}
+
+int ParamTable::RegisterBlob(const LayerSpec& layer, size_t position, const ParamShape& blob) {
+  CheckFiller(blob.filler, blob.shape);
+  const ParamSpec spec = position < layer.params.size() ? layer.params[position] : ParamSpec{};
+  const int next = static_cast<int>(params_.size());
+  const int id = spec.name.empty() ? next : param_by_shared_name_.emplace(spec.name, next).first->second;
+  if (id == next) {
+    params_.push_back({.name = fmt::format("{}/{}", layer.name, position),
+                       .shape = blob.shape,
+                       .filler = blob.filler,
+                       .lr_mult = spec.lr_mult,
+                       .decay_mult = spec.decay_mult,
+                       .statistic = blob.statistic,
+                       .in_solver = trains_ && !blob.statistic});
+    return id;
+  }
+
+  ParamInfo& shared = params_[id];
+  const bool fits = spec.share_by_count ? shared.count() == Count(blob.shape) : shared.shape == blob.shape;
+  if (!fits || shared.statistic != blob.statistic) {
+    throw InputError(fmt::format(R"(cannot share "{}": it needs {} of shape {}, but {} is {})", spec.name,
+                                 blob.statistic ? "statistics" : "weights", ToString(blob.shape), shared.name,
+                                 ToString(shared.shape)));
+  }
+  if (trains_ && !blob.statistic) {
+    MergeMultiplier(shared.lr_mult, spec.lr_mult, "lr_mult", spec.name);
+    MergeMultiplier(shared.decay_mult, spec.decay_mult, "decay_mult", spec.name);
+  }
+  return id;
+}
+
+}  // namespace numagrad

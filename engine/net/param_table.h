@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/config/net_spec.h"
+#include "engine/layers/layer.h"
+
+namespace numagrad {
+
+struct ParamInfo {
+  std::string name;  // "conv1/0": the first layer that has it, and its position there.
+  Shape shape;
+  Filler filler;
+  float lr_mult = 1, decay_mult = 1;
+  bool statistic = false;  // BatchNorm's sums: always fp32, and never the solver's.
+  bool in_solver = false;  // Belongs to the training net and is no statistic. May still be frozen.
+
+  int64_t count() const { return Count(shape); }
+  bool learns() const { return in_solver && lr_mult != 0; }
+};
+
+// A layer's blobs, as a weights file lists them.
+struct LayerParams {
+  std::string name, type;
+  std::vector<int> params;
+  std::vector<Shape> shapes;  // A shared tensor may have another shape here than in its first layer.
+  int net = 0;                // The first net that has the layer.
+};
+
+// The parameters of all of a run's nets. A later net uses an earlier one's by layer name, and blobs with the
+// same `param { name }` are one tensor.
+class ParamTable {
+ public:
+  const std::vector<ParamInfo>& params() const { return params_; }
+  const std::vector<LayerParams>& layers() const { return layers_; }  // In the files' order.
+
+  void BeginNet(bool trains);
+
+  // The layer's tensors, added if they are new. Throws InputError.
+  std::vector<int> Register(const LayerSpec& layer, std::span<const ParamShape> blobs);
+
+ private:
+  int RegisterBlob(const LayerSpec& layer, size_t position, const ParamShape& blob);
+
+  std::vector<ParamInfo> params_;
+  std::vector<LayerParams> layers_;
+  std::unordered_map<std::string, int> layer_by_name_, param_by_shared_name_;
+  int net_ = -1;
+  bool trains_ = false;
+};
+
+// Reads and writes parameters as fp32, in Caffe's order, a range at a time.
+class ParamAccess {
+ public:
+  virtual ~ParamAccess() = default;
+
+  virtual const ParamTable& table() const = 0;
+  virtual void ReadValues(int param, int64_t first, std::span<float> values) = 0;
+  virtual void WriteValues(int param, int64_t first, std::span<const float> values) = 0;
+};
+
+}  // namespace numagrad

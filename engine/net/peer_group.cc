@@ -1,0 +1,62 @@
+#include "engine/net/peer_group.h"
+
+#include <algorithm>
+
+namespace numagrad {
+
+class alignas(64) PeerGroup::Member final : public Peers {
+ public:
+  Member(PeerGroup& group, int domain) : group_(group), domain_(domain) {}
+
+  void SumStatistics(std::span<double> values) override {
+    SumOverDomains(values);
+    if (group_.ranks_.share_statistics) SumOverRanks(values);
+  }
+
+  // The solver averages the ranks' gradients, so each divides by the mean count.
+  void SumCounts(std::span<double> counts) override {
+    SumOverDomains(counts);
+    if (!SumOverRanks(counts)) return;
+    for (double& count : counts) count /= group_.ranks_.count;
+  }
+
+ private:
+  void SumOverDomains(std::span<double> values) {
+    if (group_.members_.size() == 1) return;
+    // Nobody can be two sums ahead of another, so two slots need no second meeting.
+    turn_ = 1 - turn_;
+    slots_[turn_].assign(values.begin(), values.end());
+    group_.teams_.MeetRoots(domain_);
+    std::fill(values.begin(), values.end(), 0.0);
+    for (const auto& member : group_.members_) {
+      for (size_t i = 0; i < values.size(); ++i) values[i] += member->slots_[turn_][i];
+    }
+  }
+
+  bool SumOverRanks(std::span<double> values) {
+    if (!group_.ranks_.sum) return false;
+    if (domain_ == 0) {
+      group_.ranks_.sum(values);
+    } else {
+      std::fill(values.begin(), values.end(), 0.0);
+    }
+    SumOverDomains(values);
+    return true;
+  }
+
+  PeerGroup& group_;
+  int domain_;
+  int turn_ = 0;
+  std::array<std::vector<double>, 2> slots_;
+};
+
+PeerGroup::PeerGroup(Teams& teams, int replicas, Ranks ranks) : teams_(teams), ranks_(std::move(ranks)) {
+  for (int domain = 0; domain < replicas; ++domain)
+    members_.push_back(std::make_unique<Member>(*this, domain));
+}
+
+PeerGroup::~PeerGroup() = default;
+
+Peers& PeerGroup::member(int domain) { return *members_[domain]; }
+
+}  // namespace numagrad

@@ -1,0 +1,85 @@
+#include "engine/run_graphs.h"
+
+#include <fmt/format.h>
+
+#include <sstream>
+#include <unordered_set>
+
+#include "engine/data/data_set.h"
+#include "engine/net/model.h"
+#include "engine/net/net.h"
+#include "solver/numa/describe.h"
+#include "solver/numa/limits.h"
+#include "solver/solver_node.h"
+
+namespace numagrad {
+namespace {
+
+// Folders of classes are numbered in order, so one folder more or less would shift the labels.
+void RequireSameClasses(const std::vector<Graph>& graphs) {
+  std::vector<std::string> expected;
+  for (const Graph& graph : graphs) {
+    for (const Node& node : graph.nodes) {
+      const std::vector<std::string> names = node.data ? node.data->ClassNames() : std::vector<std::string>{};
+      if (expected.empty()) expected = names;
+      if (names.empty() || names == expected) continue;
+      throw InputError(
+          fmt::format("{}: its class folders are {}, but the training data's are {}. Use the same in both.",
+                      Describe(node.spec), fmt::join(names, ", "), fmt::join(expected, ", ")));
+    }
+  }
+}
+
+}  // namespace
+
+RunGraphs BuildGraphs(const RunSpec& run, const std::optional<Shape>& stored_shape, Notices& notices) {
+  RunGraphs nets;
+  std::vector<std::string> problems;
+  std::unordered_set<std::string> seen;  // Nets from one file would repeat each other's.
+  const auto add = [&](const NetSpec& net, bool trains) {
+    try {
+      nets.graphs.push_back(BuildGraph(net, {trains, stored_shape}, nets.table, notices));
+    } catch (const InputError& error) {
+      std::istringstream lines(error.what());
+      for (std::string line; std::getline(lines, line);) {
+        if (seen.insert(line).second) problems.push_back(line);
+      }
+    }
+  };
+  add(run.train_net, true);
+  for (const TestSpec& test : run.tests) add(test.net, false);
+  if (!problems.empty()) throw InputError(fmt::format("{}", fmt::join(problems, "\n")));
+  RequireSameClasses(nets.graphs);
+  return nets;
+}
+
+RunGraphs BuildGraphs(const NetSpec& net, const GraphOptions& options, Notices& notices) {
+  RunGraphs nets;
+  nets.graphs.push_back(BuildGraph(net, options, nets.table, notices));
+  return nets;
+}
+
+MemoryNeed EstimateMemory(const RunGraphs& nets, const SolverConfig* solver, int domains,
+                          const NetOptions& options) {
+  MemoryNeed need;
+  need.replicas =
+      domains * Model::Bytes(nets.table, solver != nullptr && solver->precision != Precision::kFp32);
+  const int held = solver == nullptr ? 0 : BytesPerParameter(*solver, {.gradient_sources = domains}).held;
+  for (const ParamInfo& param : nets.table.params())
+    need.solver += param.in_solver ? held * param.count() : 0;
+  for (const Graph& graph : nets.graphs) need.activations += Net::Bytes(graph, options);
+  return need;
+}
+
+void RequireMemory(const MemoryNeed& need, const Topology& topology, const Origin& net) {
+  const MemoryLimit limit = UsableMemory(topology);
+  if (need.total() <= limit.bytes) return;
+  throw InputError(fmt::format(
+      "{}: the net needs {} of memory ({} for activations and batches, {} for parameters), but {} is {}. {}",
+      net.ToString(), DescribeBytes(need.total()), DescribeBytes(need.activations),
+      DescribeBytes(need.replicas + need.solver), limit.source, DescribeBytes(limit.bytes),
+      need.activations > need.total() / 2 ? "Lower batch_size, and raise iter_size to make up for it."
+                                          : "Use a smaller net, or fewer domains: each holds a copy."));
+}
+
+}  // namespace numagrad

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <vector>
+
+#include "engine/config/run_spec.h"
+#include "engine/net/graph.h"
+#include "engine/net/net_options.h"
+#include "solver/numa/topology.h"
+
+namespace numagrad {
+
+// The checked nets of a run, and the parameters that they share. Nothing large is allocated yet.
+struct RunGraphs {
+  ParamTable table;
+  std::vector<Graph> graphs;  // The training net, then the test nets; or one net alone.
+};
+
+// `stored_shape` is as in GraphOptions. Both throw one InputError with the problems of all nets.
+RunGraphs BuildGraphs(const RunSpec& run, const std::optional<Shape>& stored_shape, Notices& notices);
+RunGraphs BuildGraphs(const NetSpec& net, const GraphOptions& options, Notices& notices);
+
+// In bytes, for all domains. Kernels' workspaces come on top.
+struct MemoryNeed {
+  size_t replicas = 0;  // Weights and gradients.
+  size_t solver = 0;    // Masters and state.
+  size_t activations = 0;
+
+  size_t total() const { return replicas + solver + activations; }
+};
+
+// `solver` is null if nothing is updated.
+MemoryNeed EstimateMemory(const RunGraphs& nets, const SolverConfig* solver, int domains,
+                          const NetOptions& options);
+
+// Throws InputError, with both sizes, if the process may not hold that much.
+void RequireMemory(const MemoryNeed& need, const Topology& topology, const Origin& net);
+
+}  // namespace numagrad

@@ -1,0 +1,85 @@
+#include "engine/training_loop.h"
+
+#include "engine/net/stopwatch.h"
+
+namespace numagrad {
+namespace {
+
+bool IsDue(int64_t iteration, int64_t interval) { return interval > 0 && iteration % interval == 0; }
+
+class Loop {
+ public:
+  Loop(MLEngine& engine, const TrainingHooks& hooks) : engine_(engine), run_(engine.run()), hooks_(hooks) {}
+
+  Ending Run() {
+    Tell(&TrainingObserver::OnStart, engine_);
+    const Ending ending = StepToTheEnd();
+    if (ending == Ending::kCompleted) {
+      if (run_.snapshot.after_train) Save();
+      Test();
+    }
+    Tell(&TrainingObserver::OnFinish, engine_, ending);
+    return ending;
+  }
+
+ private:
+  template <typename Event, typename... Args>
+  void Tell(Event event, const Args&... args) {
+    for (TrainingObserver* observer : hooks_.observers) (observer->*event)(args...);
+  }
+
+  Ending StepToTheEnd() {
+    stopwatch_.Lap();
+    while (engine_.iteration() < run_.max_iter) {
+      if (IsDue(engine_.iteration(), run_.test_interval) &&
+          (engine_.iteration() > 0 || run_.test_initialization))
+        Test();
+      Step();
+      const Interruption request = hooks_.poll ? hooks_.poll() : Interruption{};
+      if (request.save || IsDue(engine_.iteration(), run_.snapshot.interval)) Save();
+      if (request.stop) return Ending::kInterrupted;
+    }
+    return Ending::kCompleted;
+  }
+
+  void Step() {
+    const StepReport step = engine_.Step();
+    Tell(&TrainingObserver::OnStep, step);
+    samples_ += step.samples;
+    seconds_ += stopwatch_.Lap();
+    if (!IsDue(step.iteration, run_.display)) return;
+    Tell(&TrainingObserver::OnDisplay, step, static_cast<double>(samples_) / seconds_);
+    samples_ = 0;
+    seconds_ = 0;
+  }
+
+  void Test() {
+    for (int net = 0; net < std::ssize(run_.tests); ++net) Tell(&TrainingObserver::OnTest, engine_.Test(net));
+    stopwatch_.Lap();
+  }
+
+  void Save() {
+    if (!hooks_.save || saved_at_ == engine_.iteration()) return;
+    saved_at_ = engine_.iteration();
+    Tell(&TrainingObserver::OnSnapshot, saved_at_, hooks_.save());
+    stopwatch_.Lap();
+  }
+
+  MLEngine& engine_;
+  const RunSpec& run_;
+  const TrainingHooks& hooks_;
+  int64_t saved_at_ = -1;
+  Stopwatch stopwatch_;
+  int64_t samples_ = 0;  // Since the last display, as are the seconds.
+  double seconds_ = 0;
+};
+
+}  // namespace
+
+Ending Train(MLEngine& engine, const TrainingHooks& hooks) {
+  Ending ending = Ending::kCompleted;
+  engine.teams().RunOnFirstRoot([&] { ending = Loop(engine, hooks).Run(); });
+  return ending;
+}
+
+}  // namespace numagrad

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <vector>
+
+#include "engine/ml_engine.h"
+#include "engine/training_observer.h"
+
+namespace numagrad {
+
+// What the world outside asks of a run, as signals do.
+struct Interruption {
+  bool save = false;
+  bool stop = false;
+};
+
+struct TrainingHooks {
+  std::function<std::vector<std::filesystem::path>()> save;  // Writes a snapshot, and returns its files.
+  std::function<Interruption()> poll;                        // Asked after every step.
+  std::vector<TrainingObserver*> observers;
+};
+
+// Steps, tests and saves at the solver file's intervals, from the engine's iteration to max_iter. A snapshot
+// comes before its iteration's test, so that a resumed run reads the same test batches as an unbroken one.
+Ending Train(MLEngine& engine, const TrainingHooks& hooks);
+
+}  // namespace numagrad
