@@ -23,3 +23,8 @@ set_source_files_properties(kernels/avx512.cc PROPERTIES COMPILE_OPTIONS
                             "${loop_options};-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
 set_source_files_properties(kernels/portable.cc kernels/avx2.cc kernels/avx512.cc simd/float_mode.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+# What `numagrad bench` and the programs in bench/ measure with.
+numagrad_library(bench
+  SOURCES bench/plain_loops.cc bench/step_bench.cc bench/timing.cc bench/workload.cc
+  PUBLIC numagrad_solver)

@@ -38,7 +38,8 @@ class Call {
 
   void CheckCount(std::string_view argument, size_t count) const {
     if (count == specs_.size()) return;
-    throw InputError(fmt::format("{}: {} has {} entries, but needs one for each of {} tensors.", name_, argument, count, specs_.size()));
+    throw InputError(fmt::format("{}: {} has {} entries, but needs one for each of {} tensors.", name_,
+                                 argument, count, specs_.size()));
   }
 
   template <typename List>
@@ -46,12 +47,14 @@ class Call {
     CheckCount(argument, list.size());
     for (size_t i = 0; i < list.size(); ++i) {
       if (std::ssize(list[i]) == specs_[i].size) continue;
-      throw InputError(fmt::format("{}: {}[{}] has {} elements, but its tensor has {}.", name_, argument, i, list[i].size(), specs_[i].size));
+      throw InputError(fmt::format("{}: {}[{}] has {} elements, but its tensor has {}.", name_, argument, i,
+                                   list[i].size(), specs_[i].size));
     }
   }
 
   void Check(std::string_view argument, double value, bool holds, std::string_view allowed) const {
-    if (!holds) throw InputError(fmt::format("{}: {} is {}, but must be {}.", name_, argument, value, allowed));
+    if (!holds)
+      throw InputError(fmt::format("{}: {} is {}, but must be {}.", name_, argument, value, allowed));
   }
   void CheckFinite(std::string_view argument, double value) const {
     Check(argument, value, std::abs(value) <= kLargestFloat, "a finite number");
@@ -77,8 +80,12 @@ class Call {
                std::initializer_list<const Arrays*> states, double l2_decay = 0) const {
     const void* gradient = gradients[piece.tensor].data();
     void* weight = weights[piece.tensor].data();
-    Operands operands = {.gradients = &gradient, .gradient_count = 1, .l2_decay = ToFloat(l2_decay),
-                         .weights = &weight, .weight_count = 1, .cached_weights = 1};
+    Operands operands = {.gradients = &gradient,
+                         .gradient_count = 1,
+                         .l2_decay = ToFloat(l2_decay),
+                         .weights = &weight,
+                         .weight_count = 1,
+                         .cached_weights = 1};
     std::transform(states.begin(), states.end(), operands.state,
                    [&](const Arrays* state) { return (*state)[piece.tensor].data(); });
     Stretch(kernels_, Precision::kFp32, operands).Apply(update, piece.begin, piece.end);
@@ -86,7 +93,8 @@ class Call {
 
   void Apply(const Update& update, const Arrays& weights, const ConstArrays& gradients,
              std::initializer_list<const Arrays*> states, double l2_decay = 0) {
-    ForEachPiece([&](int, const Piece& piece) { ApplyTo(piece, update, weights, gradients, states, l2_decay); });
+    ForEachPiece(
+        [&](int, const Piece& piece) { ApplyTo(piece, update, weights, gradients, states, l2_decay); });
   }
 
  private:
@@ -117,8 +125,8 @@ void Momentum(double r, int64_t t, const Arrays& xs, const ConstArrays& gs, cons
   call.CheckNotNegative("beta", attributes.beta);
   const Hyperparameters hyper = {.dampening = 1 - attributes.beta};
   const StepContext step = {.hyper = &hyper, .scheduled = {r, attributes.alpha}, .updates_done = t};
-  call.Apply(attributes.nesterov ? Update(MomentumStep<true>::For(step)) : MomentumStep<false>::For(step), xs, gs, {&vs},
-             attributes.norm_coefficient);
+  call.Apply(attributes.nesterov ? Update(MomentumStep<true>::For(step)) : MomentumStep<false>::For(step), xs,
+             gs, {&vs}, attributes.norm_coefficient);
 }
 
 void Adagrad(double r, int64_t t, const Arrays& xs, const ConstArrays& gs, const Arrays& hs,
@@ -129,7 +137,8 @@ void Adagrad(double r, int64_t t, const Arrays& xs, const ConstArrays& gs, const
   call.CheckNotNegative("decay_factor", attributes.decay_factor);
   call.CheckNotNegative("epsilon", attributes.epsilon);
   const Hyperparameters hyper = {.delta = attributes.epsilon, .lr_decay = attributes.decay_factor};
-  call.Apply(AdaGradStep::For({.hyper = &hyper, .scheduled = {r}, .updates_done = t}), xs, gs, {&hs}, attributes.norm_coefficient);
+  call.Apply(AdaGradStep::For({.hyper = &hyper, .scheduled = {r}, .updates_done = t}), xs, gs, {&hs},
+             attributes.norm_coefficient);
 }
 
 void Adam(double r, int64_t t, const Arrays& xs, const ConstArrays& gs, const Arrays& vs, const Arrays& hs,
@@ -142,14 +151,17 @@ void Adam(double r, int64_t t, const Arrays& xs, const ConstArrays& gs, const Ar
   call.CheckFraction("beta", attributes.beta);
   call.CheckNotNegative("epsilon", attributes.epsilon);
   call.CheckFinite("norm_coefficient_post", attributes.norm_coefficient_post);
-  const Hyperparameters hyper = {.momentum2 = attributes.beta, .delta = attributes.epsilon,
-                                 .norm_coefficient_post = attributes.norm_coefficient_post, .bias_correction = t > 0};
+  const Hyperparameters hyper = {.momentum2 = attributes.beta,
+                                 .delta = attributes.epsilon,
+                                 .norm_coefficient_post = attributes.norm_coefficient_post,
+                                 .bias_correction = t > 0};
   const StepContext step = {.hyper = &hyper, .scheduled = {r, attributes.alpha}, .updates_done = t - 1};
   call.Apply(AdamStep<false>::For(step), xs, gs, {&vs, &hs}, attributes.norm_coefficient);
 }
 
-void DecayedAdagrad(const Arrays& params, const ConstArrays& grads, const Arrays& moments, double learning_rate,
-                    const DecayedAdagradAttributes& attributes, const Context& context) {
+void DecayedAdagrad(const Arrays& params, const ConstArrays& grads, const Arrays& moments,
+                    double learning_rate, const DecayedAdagradAttributes& attributes,
+                    const Context& context) {
   Call call("decayed_adagrad", params, context);
   call.CheckSizes("grad", grads);
   call.CheckSizes("moment", moments);
@@ -157,10 +169,12 @@ void DecayedAdagrad(const Arrays& params, const ConstArrays& grads, const Arrays
   call.CheckFraction("decay", attributes.decay);
   call.CheckNotNegative("epsilon", attributes.epsilon);
   const Hyperparameters hyper = {.rms_decay = attributes.decay, .delta = attributes.epsilon};
-  call.Apply(RmsPropStep<false, false>::For({.hyper = &hyper, .scheduled = {learning_rate}}), params, grads, {&moments});
+  call.Apply(RmsPropStep<false, false>::For({.hyper = &hyper, .scheduled = {learning_rate}}), params, grads,
+             {&moments});
 }
 
-void Sgd0VarUpdate(const Arrays& vars, const ConstArrays& grads, double slr0, double wdsf0, const Context& context) {
+void Sgd0VarUpdate(const Arrays& vars, const ConstArrays& grads, double slr0, double wdsf0,
+                   const Context& context) {
   Call call("sgd0_var_update", vars, context);
   call.CheckSizes("grad", grads);
   call.CheckFinite("slr0", slr0);
@@ -168,8 +182,9 @@ void Sgd0VarUpdate(const Arrays& vars, const ConstArrays& grads, double slr0, do
   call.Apply(Sgd0Step{ToFloat(wdsf0), ToFloat(slr0)}, vars, grads, {});
 }
 
-void AdamUpdater(const Arrays& updaters, const ConstArrays& vars, const ConstArrays& grads, const Arrays& means,
-                 const Arrays& squares, const AdamUpdaterAttributes& attributes, const Context& context) {
+void AdamUpdater(const Arrays& updaters, const ConstArrays& vars, const ConstArrays& grads,
+                 const Arrays& means, const Arrays& squares, const AdamUpdaterAttributes& attributes,
+                 const Context& context) {
   Call call("adam_updater", vars, context);
   call.CheckSizes("updater", updaters);
   call.CheckSizes("grad", grads);
@@ -182,13 +197,16 @@ void AdamUpdater(const Arrays& updaters, const ConstArrays& vars, const ConstArr
   const int64_t t = attributes.time_step.value_or(1);
   call.Check("time_step", static_cast<double>(t), t >= 1, "1 or more");
 
-  const Hyperparameters hyper = {.momentum2 = attributes.beta2, .delta = attributes.epsilon,
+  const Hyperparameters hyper = {.momentum2 = attributes.beta2,
+                                 .delta = attributes.epsilon,
                                  .bias_correction = attributes.time_step.has_value(),
-                                 .epsilon_after_bias_correction = true, .decoupled_weight_decay = true};
+                                 .epsilon_after_bias_correction = true,
+                                 .decoupled_weight_decay = true};
   const Update direction = LambDirection<false>(
       {.hyper = &hyper, .scheduled = {0, attributes.beta1, attributes.weight_decay}, .updates_done = t - 1});
   call.ForEachPiece([&](int, const Piece& piece) {
-    std::copy_n(vars[piece.tensor].begin() + piece.begin, piece.size(), updaters[piece.tensor].begin() + piece.begin);
+    std::copy_n(vars[piece.tensor].begin() + piece.begin, piece.size(),
+                updaters[piece.tensor].begin() + piece.begin);
     call.ApplyTo(piece, direction, updaters, grads, {&means, &squares});
   });
 }

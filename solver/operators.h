@@ -8,8 +8,9 @@
 #include "solver/numa/workers.h"
 #include "solver/simd/isa.h"
 
-// The ONNX, Paddle and PopART operators, in place on the caller's own float buffers, through the solver's kernels.
-// Entry i of each list belongs to tensor i. Bad arguments throw InputError before anything is written.
+// The ONNX, Paddle and PopART operators, in place on the caller's own float buffers, through the solver's
+// kernels. Entry i of each list belongs to tensor i. Bad arguments throw InputError before anything is
+// written.
 
 namespace numagrad::ops {
 
@@ -57,8 +58,9 @@ struct DecayedAdagradAttributes {
 };
 
 // Paddle's.
-void DecayedAdagrad(const Arrays& params, const ConstArrays& grads, const Arrays& moments, double learning_rate,
-                    const DecayedAdagradAttributes& attributes = {}, const Context& context = {});
+void DecayedAdagrad(const Arrays& params, const ConstArrays& grads, const Arrays& moments,
+                    double learning_rate, const DecayedAdagradAttributes& attributes = {},
+                    const Context& context = {});
 
 // PopART's: var = wdsf0 * var - slr0 * grad.
 void Sgd0VarUpdate(const Arrays& vars, const ConstArrays& grads, double slr0, double wdsf0,
@@ -74,14 +76,15 @@ struct AdamUpdaterAttributes {
 
 // PopXL's adam_updater and lamb_updater: advances the moments, and writes Adam's direction plus
 // weight_decay * var to `updaters`.
-void AdamUpdater(const Arrays& updaters, const ConstArrays& vars, const ConstArrays& grads, const Arrays& means,
-                 const Arrays& squares, const AdamUpdaterAttributes& attributes = {}, const Context& context = {});
+void AdamUpdater(const Arrays& updaters, const ConstArrays& vars, const ConstArrays& grads,
+                 const Arrays& means, const Arrays& squares, const AdamUpdaterAttributes& attributes = {},
+                 const Context& context = {});
 
 // PopXL's lamb_square: each tensor's sum of squares, which is what r1 and r2 are.
 std::vector<double> LambSquare(const ConstArrays& tensors, const Context& context = {});
 
-// PopXL's: var -= learning_rate * min(sqrt(r1), max_weight_norm) / sqrt(r2) * updater. The ratio is 1 if r1, r2 or
-// max_weight_norm is 0. Without max_weight_norm there is no cap.
+// PopXL's: var -= learning_rate * min(sqrt(r1), max_weight_norm) / sqrt(r2) * updater. The ratio is 1 if r1,
+// r2 or max_weight_norm is 0. Without max_weight_norm there is no cap.
 void AdamVarUpdate(const Arrays& vars, const ConstArrays& updaters, const std::vector<double>& r1,
                    const std::vector<double>& r2, double learning_rate,
                    std::optional<double> max_weight_norm = std::nullopt, const Context& context = {});
