@@ -12,6 +12,8 @@ endif()
 
 # Only when we are the whole build: a parent project chooses its own tools.
 if(PROJECT_IS_TOP_LEVEL)
+  # By name, not by path: conda's oneDNN brings a newer libgomp, which is meant to take its place at run time.
+  set(OpenMP_gomp_LIBRARY gomp)
   find_program(CMAKE_CXX_COMPILER_LAUNCHER ccache)
   if(NOT CMAKE_CXX_COMPILER_LAUNCHER)
     unset(CMAKE_CXX_COMPILER_LAUNCHER CACHE)

@@ -6,6 +6,6 @@ numagrad_library(numa
   SOURCES audit.cc bandwidth.cc buffer.cc describe.cc domain_memory.cc limits.cc openmp_environment.cc
           placement.cc teams.cc topology.cc waiting.cc
   PUBLIC Threads::Threads
-  PRIVATE OpenMP::OpenMP_CXX PkgConfig::hwloc)
+  PRIVATE OpenMP::OpenMP_CXX PkgConfig::hwloc ${CMAKE_DL_LIBS})
 # Its start-up hook is legal only in a program, so it must stay an object that shared libraries leave out.
 set_source_files_properties(openmp_environment.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

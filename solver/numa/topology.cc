@@ -1,8 +1,8 @@
 #include "solver/numa/topology.h"
 
+#include <dlfcn.h>
 #include <fmt/core.h>
 #include <hwloc.h>
-#include <omp.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -78,16 +78,27 @@ int AncestorIndex(hwloc_topology_t hwloc, hwloc_obj_t object, hwloc_obj_type_t t
   return ancestor != nullptr ? static_cast<int>(ancestor->logical_index) : otherwise;
 }
 
+// With OMP_PROC_BIND an OpenMP runtime has narrowed the mask to one place, and its places hold the rest. It
+// is looked up, not linked: as a guest we must not be the one to load it.
+std::vector<int> OpenMpPlaceCpus() {
+  const auto places = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, "omp_get_num_places"));
+  const auto size = reinterpret_cast<int (*)(int)>(dlsym(RTLD_DEFAULT, "omp_get_place_num_procs"));
+  const auto read = reinterpret_cast<void (*)(int, int*)>(dlsym(RTLD_DEFAULT, "omp_get_place_proc_ids"));
+  if (places == nullptr || size == nullptr || read == nullptr) return {};
+  std::vector<int> cpus;
+  for (int place = 0; place < places(); ++place) {
+    const size_t first = cpus.size();
+    cpus.resize(first + size(place));
+    read(place, cpus.data() + first);
+  }
+  return cpus;
+}
+
 // hwloc's allowed set is the cpuset's alone; taskset and launchers narrow the affinity mask.
 Bitmap AffinityMask(hwloc_topology_t hwloc) {
   Bitmap mask = MakeBitmap();
   if (hwloc_get_cpubind(hwloc, mask.get(), HWLOC_CPUBIND_PROCESS) != 0) hwloc_bitmap_fill(mask.get());
-  // With OMP_PROC_BIND the OpenMP runtime has narrowed the mask to one place. Its places hold the rest.
-  for (int place = 0; place < omp_get_num_places(); ++place) {
-    std::vector<int> ids(omp_get_place_num_procs(place));
-    omp_get_place_proc_ids(place, ids.data());
-    for (const int id : ids) hwloc_bitmap_set(mask.get(), id);
-  }
+  for (const int id : OpenMpPlaceCpus()) hwloc_bitmap_set(mask.get(), id);
   return mask;
 }
 
