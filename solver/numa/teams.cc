@@ -53,7 +53,6 @@ Teams::Teams(Topology topology, const PlacementOptions& options, Notices& notice
       spin_(ThreadsTakeTurns(topology_, plan_) ? kNoSpin : kSpinTime),
       threads_bound_(options.bind && topology_.is_this_machine()),
       root_meeting_(domains(), spin_) {
-  for (const Domain& domain : plan_) team_meetings_.emplace_back(domain.threads, spin_);
   try {
     Start();
   } catch (const std::system_error& error) {
@@ -210,11 +209,6 @@ void Teams::Run(FunctionRef<void(Worker)> job) {
 #pragma omp parallel num_threads(threads(domain))
     job({domain, omp_get_thread_num()});
   });
-}
-
-// One worker of each team goes on to meet the other teams, so only that one touches a shared cache line.
-void Teams::Barrier(Worker worker) {
-  team_meetings_[worker.domain].Attend([this] { root_meeting_.Attend(); });
 }
 
 }  // namespace numagrad

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <deque>
 #include <exception>
 #include <mutex>
 #include <string>
@@ -35,7 +34,6 @@ class Teams final : public Workers {
   int domains() const override { return static_cast<int>(plan_.size()); }
   int threads(int domain) const override { return plan_[domain].threads; }
   void Run(FunctionRef<void(Worker)> job) override;
-  void Barrier(Worker worker) override;
   Buffer Allocate(int domain, size_t bytes) override { return memory_.Allocate(domain, bytes); }
 
   // Runs `job` on every root, where parallel regions and oneDNN get that domain's team. Waits for all, then
@@ -89,7 +87,6 @@ class Teams final : public Workers {
   Epoch roots_posted_, roots_finished_, stopped_;
 
   Meeting root_meeting_;
-  std::deque<Meeting> team_meetings_;
 };
 
 }  // namespace numagrad

@@ -28,22 +28,17 @@ class Meeting {
  public:
   Meeting(int parties, SpinTime spin) : parties_(parties), spin_(spin) {}
 
-  // Waits for all parties. The last to come runs `before_release`. False if the meeting was abandoned.
-  template <typename Action>
-  bool Attend(const Action& before_release) {
+  // Waits for all parties. False if the meeting was abandoned.
+  bool Attend() {
     const uint32_t seen = epoch_.Read();
     if (abandoned_) return false;
     if (++arrived_ < parties_) {
       epoch_.WaitPast(seen, spin_);
       return !abandoned_;
     }
-    before_release();
     arrived_ = 0;
     epoch_.Advance();
     return true;
-  }
-  bool Attend() {
-    return Attend([] {});
   }
 
   // Sends away those who wait, and those who come before the next Reset.

@@ -48,15 +48,15 @@ TEST_F(TeamsTest, RunsAJobOnceOnEveryWorker) {
   EXPECT_THAT(visits, Each(Each(1)));
 }
 
-TEST_F(TeamsTest, NoWorkerPassesABarrierBeforeAllHaveReachedIt) {
+TEST_F(TeamsTest, NoRootLeavesAMeetingBeforeAllHaveReachedIt) {
   std::atomic<int> arrivals = 0;
   std::atomic<int> early = 0;
-  teams_.Run([&](Worker worker) {
-    for (int round = 1; round <= 50; ++round) {
+  teams_.RunOnRoots([&](int domain) {
+    for (int round = 1; round <= 200; ++round) {
       ++arrivals;
-      teams_.Barrier(worker);
-      if (arrivals != 9 * round) ++early;
-      teams_.Barrier(worker);
+      teams_.MeetRoots(domain);
+      if (arrivals != 3 * round) ++early;
+      teams_.MeetRoots(domain);
     }
   });
   EXPECT_EQ(early, 0);
