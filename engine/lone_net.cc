@@ -5,7 +5,7 @@
 namespace numagrad {
 
 LoneNet::LoneNet(const NetSpec& spec, Teams& teams, const NetOptions& options, Notices& notices) {
-  RunGraphs nets = BuildGraphs(spec, {.trains = spec.phase == Phase::kTrain}, notices);
+  RunGraphs nets = BuildGraphs({spec}, std::nullopt, notices);
   RequireMemory(EstimateMemory(nets, nullptr, teams.domains(), options), teams.topology(), spec.origin);
   const RandomKey key(RunSpec::kDefaultSeed);
   model_ = std::make_unique<Model>(std::move(nets.table), teams, false, key.Fork(0));

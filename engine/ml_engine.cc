@@ -99,6 +99,15 @@ int64_t MLEngine::train_records() const {
   return 0;
 }
 
+std::vector<PlacedMemory> MLEngine::ListMemory() const {
+  std::vector<PlacedMemory> list;
+  for (const ShardBuffer& shard : solver().ShardBuffers())
+    list.push_back({shard.domain, "shard", shard.bytes});
+  model_->ListMemory(list);
+  for (const auto& net : nets_) net->ListMemory(list);
+  return list;
+}
+
 TimeSplit MLEngine::time_split() const {
   TimeSplit split{.update = update_seconds_};
   for (const LayerTiming& layer : train_net().timings()) {

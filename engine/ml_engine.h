@@ -67,6 +67,9 @@ class MLEngine {
   bool multiplies_in_bf16() const { return multiplies_in_bf16_; }
   TimeSplit time_split() const;
 
+  // The shards, replicas, activations and input batches.
+  std::vector<PlacedMemory> ListMemory() const;
+
  private:
   RunSpec run_;
   Teams& teams_;

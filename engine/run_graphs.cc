@@ -32,11 +32,13 @@ void RequireSameClasses(const std::vector<Graph>& graphs) {
 
 }  // namespace
 
-RunGraphs BuildGraphs(const RunSpec& run, const std::optional<Shape>& stored_shape, Notices& notices) {
+RunGraphs BuildGraphs(const std::vector<NetSpec>& specs, const std::optional<Shape>& stored_shape,
+                      Notices& notices) {
   RunGraphs nets;
   std::vector<std::string> problems;
   std::unordered_set<std::string> seen;  // Nets from one file would repeat each other's.
-  const auto add = [&](const NetSpec& net, bool trains) {
+  for (const NetSpec& net : specs) {
+    const bool trains = &net == specs.data() && net.phase == Phase::kTrain;
     try {
       nets.graphs.push_back(BuildGraph(net, {trains, stored_shape}, nets.table, notices));
     } catch (const InputError& error) {
@@ -45,18 +47,16 @@ RunGraphs BuildGraphs(const RunSpec& run, const std::optional<Shape>& stored_sha
         if (seen.insert(line).second) problems.push_back(line);
       }
     }
-  };
-  add(run.train_net, true);
-  for (const TestSpec& test : run.tests) add(test.net, false);
+  }
   if (!problems.empty()) throw InputError(fmt::format("{}", fmt::join(problems, "\n")));
   RequireSameClasses(nets.graphs);
   return nets;
 }
 
-RunGraphs BuildGraphs(const NetSpec& net, const GraphOptions& options, Notices& notices) {
-  RunGraphs nets;
-  nets.graphs.push_back(BuildGraph(net, options, nets.table, notices));
-  return nets;
+RunGraphs BuildGraphs(const RunSpec& run, const std::optional<Shape>& stored_shape, Notices& notices) {
+  std::vector<NetSpec> specs = {run.train_net};
+  for (const TestSpec& test : run.tests) specs.push_back(test.net);
+  return BuildGraphs(specs, stored_shape, notices);
 }
 
 MemoryNeed EstimateMemory(const RunGraphs& nets, const SolverConfig* solver, int domains,
@@ -71,15 +71,20 @@ MemoryNeed EstimateMemory(const RunGraphs& nets, const SolverConfig* solver, int
   return need;
 }
 
-void RequireMemory(const MemoryNeed& need, const Topology& topology, const Origin& net) {
+std::string DescribeExcess(const MemoryNeed& need, const Topology& topology) {
   const MemoryLimit limit = UsableMemory(topology);
-  if (need.total() <= limit.bytes) return;
-  throw InputError(fmt::format(
-      "{}: the net needs {} of memory ({} for activations and batches, {} for parameters), but {} is {}. {}",
-      net.ToString(), DescribeBytes(need.total()), DescribeBytes(need.activations),
+  if (need.total() <= limit.bytes) return {};
+  return fmt::format(
+      "The net needs {} of memory ({} for activations and batches, {} for parameters), but {} is {}. {}",
+      DescribeBytes(need.total()), DescribeBytes(need.activations),
       DescribeBytes(need.replicas + need.solver), limit.source, DescribeBytes(limit.bytes),
       need.activations > need.total() / 2 ? "Lower batch_size, and raise iter_size to make up for it."
-                                          : "Use a smaller net, or fewer domains: each holds a copy."));
+                                          : "Use a smaller net, or fewer domains: each holds a copy.");
+}
+
+void RequireMemory(const MemoryNeed& need, const Topology& topology, const Origin& net) {
+  const std::string excess = DescribeExcess(need, topology);
+  if (!excess.empty()) throw InputError(net.ToString() + ": " + excess);
 }
 
 }  // namespace numagrad

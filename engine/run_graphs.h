@@ -17,9 +17,11 @@ struct RunGraphs {
   std::vector<Graph> graphs;  // The training net, then the test nets; or one net alone.
 };
 
-// `stored_shape` is as in GraphOptions. Both throw one InputError with the problems of all nets.
+// The first net trains if its phase is TRAIN. `stored_shape` is as in GraphOptions. Throws one InputError
+// with the problems of all nets.
+RunGraphs BuildGraphs(const std::vector<NetSpec>& specs, const std::optional<Shape>& stored_shape,
+                      Notices& notices);
 RunGraphs BuildGraphs(const RunSpec& run, const std::optional<Shape>& stored_shape, Notices& notices);
-RunGraphs BuildGraphs(const NetSpec& net, const GraphOptions& options, Notices& notices);
 
 // In bytes, for all domains. Kernels' workspaces come on top.
 struct MemoryNeed {
@@ -34,7 +36,10 @@ struct MemoryNeed {
 MemoryNeed EstimateMemory(const RunGraphs& nets, const SolverConfig* solver, int domains,
                           const NetOptions& options);
 
-// Throws InputError, with both sizes, if the process may not hold that much.
+// Empty if the process may hold that much; otherwise both sizes, and what to do.
+std::string DescribeExcess(const MemoryNeed& need, const Topology& topology);
+
+// Throws that as an InputError.
 void RequireMemory(const MemoryNeed& need, const Topology& topology, const Origin& net);
 
 }  // namespace numagrad

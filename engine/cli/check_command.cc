@@ -1,7 +1,157 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <charconv>
+#include <sstream>
+
 #include "engine/cli/command.h"
+#include "engine/cli/explanation.h"
+#include "engine/cli/machine_flags.h"
+#include "engine/cli/net_flags.h"
+#include "solver/shard_plan.h"
 
 namespace numagrad {
+namespace {
 
-std::unique_ptr<Command> MakeCheckCommand() { return nullptr; }
+std::optional<Shape> ParseInputShape(const std::string& text) {
+  constexpr int64_t kMaxDimension = 1 << 24;
+  if (text.empty()) return std::nullopt;
+  Shape shape;
+  std::istringstream fields(text);
+  for (std::string field; std::getline(fields >> std::ws, field, ',');) {
+    const char* end = field.data() + field.size();
+    if (std::from_chars(field.data(), end, shape.emplace_back()).ptr != end || shape.back() < 1 ||
+        shape.back() > kMaxDimension) {
+      throw InputError(fmt::format(
+          "--input-shape is \"{}\", but must be sizes from 1 to {} with commas, such as 3,256,256.", text,
+          kMaxDimension));
+    }
+  }
+  return shape;
+}
+
+// Evenly spread, and at the places where a schedule changes its course.
+std::vector<std::pair<int64_t, double>> SampleRates(const RunSpec& run, int64_t points) {
+  const ScheduleConfig& schedule = run.solver.schedule;
+  const int64_t last = std::max<int64_t>(run.max_iter - 1, 0);
+  std::vector<int64_t> iterations = schedule.stepvalue;
+  for (const int64_t before : schedule.step_values) iterations.push_back(before + 1);
+  iterations.push_back(schedule.warmup_iter + schedule.warmup_epochs * schedule.iterations_per_epoch);
+  iterations.push_back(schedule.stepsize);
+  iterations.push_back(last);
+  points = std::min(points - 1, last);
+  for (int64_t i = 0; i < points; ++i)
+    iterations.push_back(run.max_iter / points * i + run.max_iter % points * i / points);
+  std::sort(iterations.begin(), iterations.end());
+
+  std::vector<std::pair<int64_t, double>> rates;
+  for (const int64_t iteration : iterations) {
+    if (iteration > last || (!rates.empty() && rates.back().first == iteration)) continue;
+    rates.emplace_back(iteration, ScheduleAt(schedule, run.solver.hyper, iteration).rate);
+  }
+  return rates;
+}
+
+int64_t CrossingBytes(const Explanation& explanation, const SolverOptions& options) {
+  std::vector<int> threads;
+  for (const Domain& domain : explanation.domains) threads.push_back(domain.threads);
+  std::vector<TensorSpec> tensors;
+  for (const ParamInfo& param : explanation.nets.table.params()) {
+    if (param.in_solver) tensors.push_back({.size = param.count(), .lr_mult = param.lr_mult});
+  }
+  ShardPlan plan(threads, options.block_size);
+  plan.Add(tensors);
+  const Footprint bytes = BytesPerParameter(explanation.run->solver);
+  return plan.CrossingBytes(bytes.weight, bytes.gradient);
+}
+
+class CheckCommand final : public Command {
+ public:
+  std::vector<Flag> Flags() override {
+    return machine_.After(run_.Before(model_.Before(
+        {{"--input-shape", "C,H,W", "The stored samples' shape; then no data file is opened", &input_shape_},
+         {"--rate-points",
+          "N",
+          "At how many iterations to show the rate; default: 6",
+          &rate_points_,
+          false,
+          {},
+          2},
+         {"--json", "", "Print JSON", &json_}},
+        /*required=*/false)));
+  }
+
+  void Run(Notices& notices) override {
+    if (run_.given() == model_.given())
+      throw InputError("Give one of: --solver FILE, --model NET, or the two files NET SOLVER.");
+    const std::optional<Shape> stored_shape = ParseInputShape(input_shape_);
+    Explanation found;
+    if (run_.given()) {
+      found.run = LoadRun(Request(stored_shape.has_value(), notices), notices);
+      found.nets = BuildGraphs(*found.run, stored_shape, notices);
+    } else {
+      found.nets = BuildGraphs(BothPhases(notices), stored_shape, notices);
+    }
+
+    const Topology topology = Topology::Detect();
+    const RunSpec* run = found.run ? &*found.run : nullptr;
+    const MachineSettings settings = machine_.Resolve(topology, run, notices);
+    found.domains = PlanDomains(topology, settings.placement, notices);
+    found.memory = EstimateMemory(found.nets, run != nullptr ? &run->solver : nullptr,
+                                  static_cast<int>(found.domains.size()), {});
+    // Only a notice: the files may be meant for a larger machine.
+    if (const std::string excess = DescribeExcess(found.memory, topology); !excess.empty())
+      notices.Add(excess);
+    if (run != nullptr) {
+      found.crossing_bytes = CrossingBytes(found, settings.solver);
+      found.rates = SampleRates(*run, rate_points_);
+    }
+    if (json_) return PrintAsJson(found);
+    PrintAsText(found);
+  }
+
+ private:
+  RunRequest Request(bool without_data, Notices& notices) const {
+    RunRequest request = run_.Request(notices);
+    if (without_data) {
+      request.count_records = [&notices](const DataOptions& data) {
+        notices.Add("Without the data an epoch's length is unknown; it is shown as 1000 iterations.");
+        return 1000 * data.batch_size;
+      };
+    }
+    return request;
+  }
+
+  // A net alone is checked as a solver would use it, if it can be trained and tested without stages.
+  std::vector<NetSpec> BothPhases(Notices& notices) const {
+    std::vector<NetSpec> nets = {model_.Load(Phase::kTrain, notices)};
+    if (model_.phase_given()) return nets;
+    const auto has_source = [](const NetSpec& net) {
+      return std::any_of(net.layers.begin(), net.layers.end(),
+                         [](const LayerSpec& layer) { return layer.bottoms.empty(); });
+    };
+    const auto has_loss = [](const LayerSpec& layer) {
+      return std::any_of(layer.loss_weights.begin(), layer.loss_weights.end(),
+                         [](float weight) { return weight != 0; });
+    };
+    NetSpec test = model_.Load(Phase::kTest, notices);
+    if (!has_source(test)) return nets;
+    if (!has_source(nets[0]) || std::none_of(nets[0].layers.begin(), nets[0].layers.end(), has_loss))
+      nets.clear();
+    nets.push_back(std::move(test));
+    return nets;
+  }
+
+  RunFlags run_;
+  ModelFlags model_;
+  MachineFlags machine_;
+  std::string input_shape_;
+  int64_t rate_points_ = 6;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeCheckCommand() { return std::make_unique<CheckCommand>(); }
 
 }  // namespace numagrad

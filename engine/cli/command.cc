@@ -16,6 +16,7 @@ std::span<const CommandType> CommandTypes() {
       {"bench", "Time one solver step against the memory limit", MakeBenchCommand},
       {"topology", "Draw the machine and the plan for it", MakeTopologyCommand},
       {"tune", "Find the fastest settings for a run on this machine", MakeTuneCommand},
+      {"completion", "Print a bash completion script", MakeCompletionCommand},
   });
   return kTypes;
 }

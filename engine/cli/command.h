@@ -52,5 +52,6 @@ std::unique_ptr<Command> MakeConvertCommand();
 std::unique_ptr<Command> MakeBenchCommand();
 std::unique_ptr<Command> MakeTopologyCommand();
 std::unique_ptr<Command> MakeTuneCommand();
+std::unique_ptr<Command> MakeCompletionCommand();
 
 }  // namespace numagrad

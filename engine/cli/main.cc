@@ -4,23 +4,27 @@
 #include <new>
 
 #include "engine/cli/parse.h"
+#include "engine/report/console.h"
 #include "solver/error.h"
 #include "solver/notices.h"
+#include "solver/numa/openmp_environment.h"
 
 namespace {
 
-int RunCommand(int argc, char** argv, numagrad::Notices& notices) {
+int RunCommand(int argc, char** argv, const numagrad::Console& console, numagrad::Notices& notices) {
   try {
+    for (const std::string& text : numagrad::RepairOpenMpEnvironment(argv)) notices.Add(text);
     if (const auto command = numagrad::ParseCommandLine({argv + 1, argv + argc})) command->Run(notices);
+    if (!std::cout.flush()) throw numagrad::Error("Cannot write to standard output.");
     return 0;
   } catch (const numagrad::InputError& error) {
-    std::cerr << error.what() << '\n';
+    console.Line(error.what());
     return 2;
   } catch (const std::bad_alloc&) {
-    std::cerr << "Out of memory.\n";
+    console.Line("Out of memory.");
     return 1;
   } catch (const std::exception& error) {
-    std::cerr << error.what() << '\n';
+    console.Line(error.what());
     return 1;
   }
 }
@@ -32,10 +36,13 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
 
-  numagrad::Notices notices([](const std::string& text) { std::cerr << "Note: " + text + '\n'; });
-  const int status = RunCommand(argc, argv, notices);
+  const numagrad::Console console(stderr);
+  numagrad::Notices notices([&](const std::string& text) { console.Line("Note: " + text); });
+  const int status = RunCommand(argc, argv, console, notices);
   for (const auto& [text, count] : notices.counts()) {
-    if (count > 1) std::cerr << "Note, " << count << " times: " << text << '\n';
+    if (count > 1)
+      console.Line("The note that starts \"" + text.substr(0, text.find(' ', 40)) + "\" applied " +
+                   std::to_string(count) + " times.");
   }
   return status;
 }

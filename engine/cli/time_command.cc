@@ -1,7 +1,112 @@
+#include <fmt/format.h>
+
 #include "engine/cli/command.h"
+#include "engine/cli/json_output.h"
+#include "engine/cli/machine_flags.h"
+#include "engine/cli/net_flags.h"
+#include "engine/lone_net.h"
+#include "engine/net/stopwatch.h"
+#include "engine/report/progress.h"
 
 namespace numagrad {
+namespace {
 
-std::unique_ptr<Command> MakeTimeCommand() { return nullptr; }
+// Milliseconds an iteration.
+struct NetTiming {
+  std::vector<LayerTiming> layers;
+  double forward = 0, backward = 0, total = 0;
+  int64_t batch = 0;
+
+  double samples_per_second() const { return 1e3 * static_cast<double>(batch) / total; }
+};
+
+NetTiming TimeNet(Net& net, int64_t iterations) {
+  const auto pass = [&](int64_t index) { net.ForwardBackward(index * net.stride(), 1, 1, [](int, int) {}); };
+  pass(0);  // Touches the memory and starts the prefetch.
+  const std::vector<LayerTiming> before = net.timings();
+  ProgressMeter meter(Console(stderr), "timing", iterations);
+  Stopwatch stopwatch;
+  for (int64_t done = 1; done <= iterations; ++done) {
+    pass(done);
+    meter.Update(done);
+  }
+
+  const double to_mean_ms = 1e3 / static_cast<double>(iterations);
+  NetTiming timing{
+      .layers = net.timings(), .total = stopwatch.Lap() * to_mean_ms, .batch = net.graph().batch};
+  for (size_t i = 0; i < before.size(); ++i) {
+    LayerTiming& layer = timing.layers[i];
+    timing.forward += layer.forward = (layer.forward - before[i].forward) * to_mean_ms;
+    timing.backward += layer.backward = (layer.backward - before[i].backward) * to_mean_ms;
+  }
+  return timing;
+}
+
+void PrintTimingTable(const NetTiming& timing) {
+  size_t width = 5;
+  for (const LayerTiming& layer : timing.layers) width = std::max(width, layer.name.size());
+  const auto row = [&](const LayerTiming& layer) {
+    std::cout << fmt::format("{:<{}}  {:<16}{:>11.3f}{:>13.3f}{:>7.1f}%  {}\n", layer.name, width, layer.type,
+                             layer.forward, layer.backward,
+                             100 * (layer.forward + layer.backward) / timing.total, layer.kernel);
+  };
+  std::cout << fmt::format("{:<{}}  {:<16}{:>11}{:>13}{:>8}  {}\n", "Layer", width, "Type", "Forward ms",
+                           "Backward ms", "Share", "Kernel");
+  for (const LayerTiming& layer : timing.layers) row(layer);
+  row({.name = "Total", .forward = timing.forward, .backward = timing.backward});
+  std::cout << fmt::format("{:.3f} ms a batch of {}, without the update: {:.1f} samples/s\n", timing.total,
+                           timing.batch, timing.samples_per_second());
+}
+
+Json TimingJson(const NetTiming& timing, int64_t iterations) {
+  Json layers = Json::array();
+  for (const LayerTiming& layer : timing.layers) {
+    layers.push_back({{"name", layer.name},
+                      {"type", layer.type},
+                      {"kernel", layer.kernel},
+                      {"forward_ms", layer.forward},
+                      {"backward_ms", layer.backward}});
+  }
+  return {{"iterations", iterations},
+          {"batch", timing.batch},
+          {"forward_ms", timing.forward},
+          {"backward_ms", timing.backward},
+          {"total_ms", timing.total},
+          {"samples_per_s", timing.samples_per_second()},
+          {"layers", layers}};
+}
+
+class TimeCommand final : public Command {
+ public:
+  std::vector<Flag> Flags() override {
+    return kernels_.After(machine_.After(model_.Before({
+        {"--iterations", "N", "Batches to time; default: 50", &iterations_, false, {}, 1},
+        {"--json", "", "Print JSON", &json_},
+    })));
+  }
+
+  void Run(Notices& notices) override {
+    const NetSpec spec = model_.Load(Phase::kTrain, notices);
+    Topology topology = Topology::Detect();
+    const PlacementOptions placement = machine_.Resolve(topology, nullptr, notices).placement;
+    Teams teams(std::move(topology), placement, notices);
+    LoneNet lone(spec, teams, kernels_.Resolve(spec.asks_for_bf16), notices);
+    NetTiming timing;
+    teams.RunOnFirstRoot([&] { timing = TimeNet(lone.net(), iterations_); });
+    if (json_) return PrintJson(TimingJson(timing, iterations_));
+    PrintTimingTable(timing);
+  }
+
+ private:
+  ModelFlags model_;
+  MachineFlags machine_;
+  KernelFlags kernels_;
+  int64_t iterations_ = 50;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeTimeCommand() { return std::make_unique<TimeCommand>(); }
 
 }  // namespace numagrad

@@ -8,8 +8,9 @@ find_library(onednn_library dnnl HINTS ${onednn_hint}/lib NO_CACHE REQUIRED)
 message(STATUS "oneDNN: ${onednn_library}")
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
+file(GLOB sources CONFIGURE_DEPENDS *.cc)
 numagrad_library(kernels
-  SOURCES onednn.cc product_kernel.cc
+  SOURCES ${sources}
   PUBLIC OpenMP::OpenMP_CXX
   PRIVATE ${onednn_library} numagrad_solver)
 target_include_directories(numagrad_kernels SYSTEM PRIVATE ${onednn_include})

@@ -170,8 +170,56 @@ class BatchNorm final : public Layer {
   std::vector<float> mean_, gain_, offset_, slope_, inverse_deviation_;
 };
 
+// Intel Caffe's stats_batch_size: each run of that many samples is normalized as a batch of its own.
+class GroupedBatchNorm final : public Layer {
+ public:
+  GroupedBatchNorm(const LayerSetup& setup, int64_t group_size) {
+    const Layout layout(setup.tops[0]);
+    const auto local = [&](int64_t sample) {
+      return std::clamp<int64_t>(sample - setup.first_sample, 0, layout.samples);
+    };
+    for (int64_t first = 0; first < setup.batch; first += group_size) {
+      LayerSetup group = setup;
+      group.tops[0][0] = local(first + group_size) - local(first);
+      groups_.emplace_back(group);
+      offsets_.push_back(local(first) * layout.channels * layout.pixels);
+    }
+  }
+
+  Workspace workspace() const override { return groups_[0].workspace(); }
+  void Forward(const Pass& pass) override { ForEachGroup(&Layer::Forward, pass); }
+  void Backward(const Pass& pass) override { ForEachGroup(&Layer::Backward, pass); }
+
+ private:
+  void ForEachGroup(void (Layer::*run)(const Pass&), const Pass& whole) {
+    for (size_t i = 0; i < groups_.size(); ++i) {
+      const auto advance = [offset = offsets_[i]](auto*& pointer) {
+        pointer += pointer == nullptr ? 0 : offset;
+      };
+      pass_ = whole;
+      for (const float*& bottom : pass_.bottoms) advance(bottom);
+      for (Gradient& gradient : pass_.bottom_gradients) advance(gradient.data);
+      for (Gradient& gradient : pass_.param_gradients) gradient.accumulate |= i > 0;
+      advance(pass_.tops[0]);
+      advance(pass_.top_gradients[0]);
+      (groups_[i].*run)(pass_);
+    }
+  }
+
+  std::vector<BatchNorm> groups_;
+  std::vector<int64_t> offsets_;
+  Pass pass_;
+};
+
+std::unique_ptr<Layer> MakeBatchNorm(const LayerSetup& setup) {
+  const int64_t group_size = setup.options<BatchNormOptions>().stats_batch_size;
+  if (group_size > 0 && group_size < setup.batch)
+    return std::make_unique<GroupedBatchNorm>(setup, group_size);
+  return std::make_unique<BatchNorm>(setup);
+}
+
 }  // namespace
 
-const LayerType kBatchNormLayer{"BatchNorm", {1, 1}, {1, 1}, InferBatchNorm, MakeLayer<BatchNorm>};
+const LayerType kBatchNormLayer{"BatchNorm", {1, 1}, {1, 1}, InferBatchNorm, MakeBatchNorm};
 
 }  // namespace numagrad

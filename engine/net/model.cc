@@ -89,6 +89,18 @@ void Model::FinishGradient(int domain, int param) const {
   });
 }
 
+void Model::ListMemory(std::vector<PlacedMemory>& list) const {
+  for (int domain = 0; domain < teams_.domains(); ++domain) {
+    const auto add = [&](std::string_view name, const Buffer& buffer) {
+      if (buffer.size() > 0) list.push_back({domain, name, {buffer.data(), buffer.size()}});
+    };
+    add("weights", copies_[domain].values);
+    add("weights", copies_[domain].bf16_values);
+    add("gradients", copies_[domain].gradients);
+    add("gradients", copies_[domain].bf16_gradients);
+  }
+}
+
 void Model::ShareStatistics() {
   const std::vector<ParamInfo>& params = table_.params();
   teams_.RunOnRoots([&](int domain) {

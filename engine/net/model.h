@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "engine/net/param_table.h"
@@ -11,6 +12,13 @@
 #include "solver/random.h"
 
 namespace numagrad {
+
+// Memory that should lie on one domain, for checking that it does.
+struct PlacedMemory {
+  int domain;
+  std::string_view name;
+  std::span<const std::byte> bytes;
+};
 
 // A copy of the parameters, and room for their gradients, on each domain. Layers work on fp32. With bf16
 // storage the solver works on bf16 twins of its tensors, which each domain widens and narrows for itself.
@@ -43,6 +51,8 @@ class Model final : public ParamAccess {
 
   // Gives every domain the first one's BatchNorm statistics, which is what tests and snapshots use.
   void ShareStatistics();
+
+  void ListMemory(std::vector<PlacedMemory>& list) const;
 
  private:
   struct Copy {

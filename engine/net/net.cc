@@ -117,6 +117,10 @@ void Net::AddOutput(const Replica& replica, int blob, std::span<double> whole) c
   for (const float value : replica.values(blob)) whole[layout.Index(offset++)] += value;
 }
 
+void Net::ListMemory(std::vector<PlacedMemory>& list) const {
+  for (int domain = 0; domain < std::ssize(replicas_); ++domain) replicas_[domain]->ListMemory(domain, list);
+}
+
 void Net::WriteInput(int blob, std::span<const float> values) {
   for (const auto& replica : replicas_) {
     const std::span<float> slice = replica->values(blob);

@@ -60,6 +60,7 @@ class Net {
   std::vector<float> ReadOutput(int blob) const;
 
   std::vector<LayerTiming> timings() const { return replicas_[0]->timings(); }  // Of the first domain.
+  void ListMemory(std::vector<PlacedMemory>& list) const;
 
  private:
   struct alignas(64) Tally {

@@ -217,6 +217,15 @@ std::string Replica::DescribeSample(int label_blob, int64_t position, int64_t sa
   return fmt::format("sample {} of the batch", slice_.begin + sample);
 }
 
+void Replica::ListMemory(int domain, std::vector<PlacedMemory>& list) const {
+  list.push_back({domain, "activations", {arena_.data(), arena_.size()}});
+  for (const Step& step : steps_) {
+    if (!step.feed) continue;
+    for (const Buffer* batch : step.feed->buffers())
+      list.push_back({domain, "input batches", {batch->data(), batch->size()}});
+  }
+}
+
 std::vector<LayerTiming> Replica::timings() const {
   std::vector<LayerTiming> timings;
   timings.reserve(steps_.size());

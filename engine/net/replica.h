@@ -54,6 +54,7 @@ class Replica {
   std::span<float> values(int blob) const { return values_[blob]; }
   Range slice() const { return slice_; }
   std::vector<LayerTiming> timings() const;
+  void ListMemory(int domain, std::vector<PlacedMemory>& list) const;
 
  private:
   struct Step {

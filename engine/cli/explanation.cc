@@ -1,0 +1,135 @@
+#include "engine/cli/explanation.h"
+
+#include <fmt/format.h>
+
+#include "engine/cli/json_output.h"
+#include "engine/layers/layout.h"
+#include "solver/numa/describe.h"
+
+namespace numagrad {
+namespace {
+
+const char* PhaseName(Phase phase) { return phase == Phase::kTrain ? "TRAIN" : "TEST"; }
+
+// Statistics are left out, as other frameworks leave them out.
+int64_t WeightCount(const Node& node) {
+  int64_t count = 0;
+  for (const ParamShape& param : node.signature.params) count += param.statistic ? 0 : Count(param.shape);
+  return count;
+}
+
+struct ParamCounts {
+  explicit ParamCounts(const ParamTable& table) {
+    for (const ParamInfo& param : table.params()) {
+      (param.statistic ? statistics : weights) += param.count();
+      if (!param.statistic && param.lr_mult == 0) frozen += param.count();
+    }
+  }
+
+  int64_t weights = 0, frozen = 0, statistics = 0;
+};
+
+double MultiplyAddsASample(const Graph& graph) {
+  double sum = 0;
+  for (const Node& node : graph.nodes) sum += node.signature.multiply_adds;
+  return sum / static_cast<double>(graph.batch);
+}
+
+void PrintNet(const Graph& graph) {
+  size_t name_width = 5, type_width = 4;
+  for (const Node& node : graph.nodes) {
+    name_width = std::max(name_width, node.spec.name.size());
+    type_width = std::max(type_width, node.spec.type.size());
+  }
+  const auto row = [&](const std::string& name, const std::string& type, const std::string& weights,
+                       const std::string& tops) {
+    std::cout << fmt::format("  {:<{}}  {:<{}}  {:>11}  {}\n", name, name_width, type, type_width, weights,
+                             tops);
+  };
+  std::cout << fmt::format("{} net{}: batch {}, {:.1f} million multiply-adds a sample forward\n",
+                           PhaseName(graph.phase), graph.name.empty() ? "" : " \"" + graph.name + '"',
+                           graph.batch, MultiplyAddsASample(graph) / 1e6);
+  row("Layer", "Type", "Parameters", "Tops");
+  for (const Node& node : graph.nodes) {
+    std::vector<std::string> tops;
+    for (const int top : node.tops)
+      tops.push_back(graph.blobs[top].name + ": " + ToString(graph.blobs[top].shape));
+    const int64_t weights = WeightCount(node);
+    row(node.spec.name, node.spec.type, weights > 0 ? std::to_string(weights) : "",
+        fmt::format("{}", fmt::join(tops, ", ")));
+  }
+  std::cout << '\n';
+}
+
+Json NetJson(const Graph& graph) {
+  Json layers = Json::array();
+  for (const Node& node : graph.nodes) {
+    Json tops = Json::array();
+    for (const int top : node.tops)
+      tops.push_back({{"name", graph.blobs[top].name}, {"shape", graph.blobs[top].shape}});
+    layers.push_back({{"name", node.spec.name},
+                      {"type", node.spec.type},
+                      {"parameters", WeightCount(node)},
+                      {"tops", tops}});
+  }
+  return {{"name", graph.name},
+          {"phase", PhaseName(graph.phase)},
+          {"batch", graph.batch},
+          {"multiply_adds_per_sample", MultiplyAddsASample(graph)},
+          {"layers", layers}};
+}
+
+}  // namespace
+
+void PrintAsText(const Explanation& explanation) {
+  for (const Graph& graph : explanation.nets.graphs) PrintNet(graph);
+  const ParamCounts counts(explanation.nets.table);
+  std::cout << fmt::format("Parameters: {}, of which {} frozen; and {} running statistics\n", counts.weights,
+                           counts.frozen, counts.statistics);
+  const MemoryNeed& memory = explanation.memory;
+  std::cout << fmt::format(
+      "Memory: about {}: {} weights and gradients, {} solver, {} activations and batches\n",
+      DescribeBytes(memory.total()), DescribeBytes(memory.replicas), DescribeBytes(memory.solver),
+      DescribeBytes(memory.activations));
+  for (size_t i = 0; i < explanation.domains.size(); ++i) {
+    std::cout << fmt::format("Domain {}: {}\n", i, Describe(explanation.domains[i]));
+  }
+  if (const std::optional<RunSpec>& run = explanation.run) {
+    std::cout << fmt::format("Between domains: {} bytes a step ({})\n", explanation.crossing_bytes,
+                             DescribeBytes(explanation.crossing_bytes));
+    std::cout << fmt::format("Solver: {} in {} for {} iterations; lr_policy {}\n", Name(run->solver.rule),
+                             Name(run->solver.precision), run->max_iter,
+                             Name(run->solver.schedule.lr_policy));
+    for (const auto& [iteration, rate] : explanation.rates)
+      std::cout << fmt::format("  rate at {:>9}: {:.6g}\n", iteration, rate);
+  }
+  std::cout << "No problem found.\n";
+}
+
+void PrintAsJson(const Explanation& explanation) {
+  const ParamCounts counts(explanation.nets.table);
+  const MemoryNeed& memory = explanation.memory;
+  Json json = {{"parameters", counts.weights},
+               {"frozen_parameters", counts.frozen},
+               {"statistics", counts.statistics},
+               {"memory_bytes",
+                {{"total", memory.total()},
+                 {"replicas", memory.replicas},
+                 {"solver", memory.solver},
+                 {"activations", memory.activations}}},
+               {"domains", explanation.domains.size()}};
+  if (const std::optional<RunSpec>& run = explanation.run) {
+    json["crossing_bytes_per_step"] = explanation.crossing_bytes;
+    json["solver"] = {{"type", Name(run->solver.rule)},
+                      {"precision", Name(run->solver.precision)},
+                      {"lr_policy", Name(run->solver.schedule.lr_policy)},
+                      {"max_iter", run->max_iter}};
+    json["schedule"] = Json::array();
+    for (const auto& [iteration, rate] : explanation.rates)
+      json["schedule"].push_back({{"iter", iteration}, {"lr", rate}});
+  }
+  for (const Graph& graph : explanation.nets.graphs) json["nets"].push_back(NetJson(graph));
+  PrintJson(json);
+}
+
+}  // namespace numagrad

@@ -1,0 +1,77 @@
+#include "engine/cli/net_flags.h"
+
+#include <algorithm>
+#include <array>
+#include <sstream>
+
+#include "engine/data/data_set.h"
+#include "solver/error.h"
+#include "solver/simd/isa.h"
+
+namespace numagrad {
+namespace {
+
+constexpr std::array<const char*, 4> kLibraryNames = {"auto", "onednn", "direct",
+                                                      "own"};  // In the enum's order.
+
+}  // namespace
+
+std::vector<Flag> KernelFlags::After(std::vector<Flag> own) {
+  own.insert(
+      own.end(),
+      {{"--layer-kernels", "WHOSE", "Kernels for convolutions and inner products; default: auto", &library_,
+        false, std::vector<std::string>(kLibraryNames.begin(), kLibraryNames.end())},
+       {"--bf16-math", "WHEN", "Whether a bf16 net multiplies in bf16; default: where the CPU does natively",
+        &bf16_math_, false, std::vector<std::string>{"auto", "on", "off"}},
+       {"--plain", "", "Fuse no layers and reuse no memory, to check a result", &plain_}});
+  return own;
+}
+
+NetOptions KernelFlags::Resolve(bool bf16) const {
+  const auto* library = std::find(kLibraryNames.begin(), kLibraryNames.end(), library_);
+  return {.kernels = {.library = static_cast<KernelOptions::Library>(library - kLibraryNames.begin()),
+                      .bf16 = bf16 && (bf16_math_ == "auto" ? HasNativeBf16() : bf16_math_ == "on")},
+          .fuse = !plain_,
+          .reuse_memory = !plain_};
+}
+
+std::vector<Flag> RunFlags::Before(std::vector<Flag> own) {
+  own.insert(own.begin(),
+             {{"--solver", "FILE", "The solver prototxt, which names the net", &solver_},
+              {"FILES", "NET SOLVER", "GxM's form: the net's prototxt, then the solver's", &files_},
+              {"--set", "FIELD=VALUE", "Override a solver field; may be repeated", &overrides_}});
+  return own;
+}
+
+RunRequest RunFlags::Request(Notices& notices) const {
+  if (files_.size() != (solver_.empty() ? 2 : 0))
+    throw InputError("Give either --solver FILE, or the two files NET SOLVER.");
+  return {.solver_file = solver_.empty() ? files_[1] : solver_,
+          .net_file = solver_.empty() ? files_[0] : "",
+          .overrides = overrides_,
+          .count_records = [&notices](const DataOptions& data) {
+            return DataSet(data, std::vector<std::string>{"data", "label"}, notices).size();
+          }};
+}
+
+std::vector<Flag> ModelFlags::Before(std::vector<Flag> own, bool required) {
+  own.insert(own.begin(),
+             {{"--model", "NET", "The net's prototxt", &model_, required},
+              {"--phase", "PHASE", "Whose layers to take", &phase_, false,
+               std::vector<std::string>{"TRAIN", "TEST"}},
+              {"--stage", "NAMES", "The stages that layers' rules see, separated by commas", &stages_},
+              {"--level", "N", "The level that layers' rules see", &level_},
+              {"--gpu", "IDS", "Accepted for Caffe's scripts; the CPU is used", &gpu_}});
+  return own;
+}
+
+NetSpec ModelFlags::Load(Phase default_phase, Notices& notices) const {
+  if (!gpu_.empty()) notices.Add("--gpu is ignored: numagrad runs on the CPU.");
+  NetSelection selection{.phase = default_phase, .level = level_};
+  if (phase_given()) selection.phase = phase_ == "TRAIN" ? Phase::kTrain : Phase::kTest;
+  std::istringstream stages(stages_);
+  for (std::string stage; std::getline(stages, stage, ',');) selection.stages.push_back(stage);
+  return LoadNet(model_, selection, notices);
+}
+
+}  // namespace numagrad

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/cli/command.h"
+#include "engine/config/load.h"
+#include "engine/net/net_options.h"
+
+namespace numagrad {
+
+// The flags that say how layers are computed.
+class KernelFlags {
+ public:
+  // A command's own flags, followed by these.
+  std::vector<Flag> After(std::vector<Flag> own);
+
+  // `bf16` says whether the weights are, or the net asks to be.
+  NetOptions Resolve(bool bf16) const;
+
+ private:
+  std::string library_ = "auto", bf16_math_ = "auto";
+  bool plain_ = false;
+};
+
+// The flags that name a run: --solver FILE, or NET SOLVER, and --set.
+class RunFlags {
+ public:
+  // These, followed by a command's own flags.
+  std::vector<Flag> Before(std::vector<Flag> own);
+
+  bool given() const { return !solver_.empty() || !files_.empty(); }
+
+  // Counts records, where epochs need it, by opening the data. Throws InputError.
+  RunRequest Request(Notices& notices) const;
+
+ private:
+  std::string solver_;
+  std::vector<std::string> files_, overrides_;
+};
+
+// The flags that name one net: --model, and which of its layers count.
+class ModelFlags {
+ public:
+  std::vector<Flag> Before(std::vector<Flag> own, bool required = true);
+
+  bool given() const { return !model_.empty(); }
+  bool phase_given() const { return !phase_.empty(); }
+  NetSpec Load(Phase default_phase, Notices& notices) const;
+
+ private:
+  std::string model_, phase_, stages_, gpu_;
+  int level_ = 0;
+};
+
+}  // namespace numagrad
