@@ -12,6 +12,7 @@ numagrad_library(engine
   PRIVATE numagrad_data)
 
 add_subdirectory(report)
+add_subdirectory(predict)
 add_subdirectory(export)
 add_subdirectory(tune)
 add_subdirectory(cli)

@@ -21,6 +21,7 @@ endfunction()
 
 add_subdirectory(numa)
 add_subdirectory(solver)
+add_subdirectory(capi)
 if(NUMAGRAD_ENGINE)
   add_subdirectory(config)
   add_subdirectory(data)
