@@ -35,9 +35,9 @@ void Console::Show(std::string_view text) const {
   if (live_) Write(Overwrite(text));
 }
 
-std::string Console::Styled(Style style, std::string_view text) const {
+std::string Console::Bold(std::string_view text) const {
   if (!coloured_) return std::string(text);
-  return fmt::format("\x1b[{}m{}\x1b[0m", style == Style::kBold ? 1 : 33, text);
+  return fmt::format("\x1b[1m{}\x1b[0m", text);
 }
 
 std::string Console::Overwrite(std::string_view text) const {

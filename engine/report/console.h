@@ -10,8 +10,6 @@ namespace numagrad {
 // It keeps no state, so several may share a stream, from any thread.
 class Console {
  public:
-  enum class Style { kBold, kWarning };
-
   // Live if the stream is a terminal and TERM is not "dumb". Coloured if also NO_COLOR is unset or empty.
   explicit Console(std::FILE* stream);
 
@@ -26,7 +24,7 @@ class Console {
   // Replaces the live line; an empty text removes it. `text` is ASCII. Does nothing unless live().
   void Show(std::string_view text) const;
 
-  std::string Styled(Style style, std::string_view text) const;
+  std::string Bold(std::string_view text) const;
 
  private:
   std::string Overwrite(std::string_view text) const;

@@ -22,6 +22,10 @@ std::string DescribeDuration(double seconds) {
   return fmt::format("{}d{:02}h", s / 86'400, s / 3600 % 24);
 }
 
+std::string DescribeSpeed(double samples_per_second) {
+  return fmt::format("{:.{}f} images/s", samples_per_second, samples_per_second < 100 ? 1 : 0);
+}
+
 std::string ProgressBar(std::string_view before, double fraction, std::string_view after, int width) {
   fraction = std::clamp(fraction, 0.0, 1.0);
   const std::string rest = fmt::format("{:3}% {}", static_cast<int>(100 * fraction), after);

@@ -12,6 +12,9 @@ namespace numagrad {
 // "0.4s", "12s", "3m05s", "2h07m", "3d04h".
 std::string DescribeDuration(double seconds);
 
+// "6100 images/s", "3.5 images/s".
+std::string DescribeSpeed(double samples_per_second);
+
 // "<before> [====>   ] 42% <after>" in `width` columns. The bar takes the room that the texts leave.
 std::string ProgressBar(std::string_view before, double fraction, std::string_view after, int width);
 

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+
+#include "engine/ml_engine.h"
+#include "engine/report/record_file.h"
+#include "engine/report/run_outline.h"
+
+namespace numagrad {
+
+// One JSON object a line, for each displayed step and each test. docs/monitoring.md has the fields.
+class MetricsFile {
+ public:
+  // Changes nothing in an existing file before Start. Throws InputError.
+  MetricsFile(const std::filesystem::path& path, Notices& notices) : file_(path, notices) {}
+
+  // Drops the lines that this run will write again, so that a resumed run's file reads like an unbroken
+  // one's.
+  void Start(const RunOutline& outline);
+
+  void Add(const StepReport& step, double samples_per_second);
+  void Add(const TestReport& test);
+  void Close() { file_.Close(); }
+
+ private:
+  RecordFile file_;
+  RunOutline outline_;
+};
+
+}  // namespace numagrad

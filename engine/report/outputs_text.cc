@@ -1,0 +1,30 @@
+#include "engine/report/outputs_text.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <vector>
+
+namespace numagrad {
+
+std::string PrintableName(std::string_view name) {
+  const bool plain =
+      std::none_of(name.begin(), name.end(), [](unsigned char c) { return c < ' ' || c == 0x7f; });
+  return plain ? std::string(name) : fmt::format("{:?}", name);
+}
+
+std::string DescribeOutputs(std::span<const Output> outputs) {
+  constexpr size_t kShown = 10;
+  std::vector<std::string> parts;
+  for (const Output& output : outputs) {
+    const std::span<const double> shown =
+        std::span(output.values).first(std::min(kShown, output.values.size()));
+    std::string values = fmt::format("{:.6g}", fmt::join(shown, " "));
+    if (output.values.size() != 1)
+      values = fmt::format("[{}{}]", values, output.values.size() > kShown ? " ..." : "");
+    parts.push_back(PrintableName(output.name) + ' ' + values);
+  }
+  return fmt::format("{}", fmt::join(parts, ", "));
+}
+
+}  // namespace numagrad

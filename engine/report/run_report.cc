@@ -1,0 +1,135 @@
+#include "engine/report/run_report.h"
+
+#include <fmt/format.h>
+
+#include <array>
+#include <optional>
+
+#include "engine/net/stopwatch.h"
+#include "engine/report/event_file.h"
+#include "engine/report/metrics_file.h"
+#include "engine/report/outputs_text.h"
+#include "engine/report/run_summary.h"
+#include "engine/report/training_log.h"
+#include "solver/numa/describe.h"
+
+namespace numagrad {
+namespace {
+
+// The strictest one and, among equals, the last: a net's auxiliary heads come first.
+std::string MainAccuracy(const NetSpec& net) {
+  std::string name;
+  int64_t top_k = INT64_MAX;
+  for (const LayerSpec& layer : net.layers) {
+    const auto* options = std::get_if<AccuracyOptions>(&layer.options);
+    if (options == nullptr || layer.tops.empty() || options->top_k > top_k) continue;
+    name = layer.tops[0];
+    top_k = options->top_k;
+  }
+  return name;
+}
+
+RunOutline OutlineOf(const MLEngine& engine) {
+  const RunSpec& run = engine.run();
+  std::vector<std::string> accuracies;
+  for (const TestSpec& test : run.tests) accuracies.push_back(MainAccuracy(test.net));
+  const double by_records =
+      static_cast<double>(engine.train_records()) / static_cast<double>(engine.samples_per_step());
+  return {
+      .first_iteration = engine.iteration(),
+      .max_iter = run.max_iter,
+      .epoch_iterations = run.epoch_iterations > 0 ? static_cast<double>(run.epoch_iterations) : by_records,
+      .accuracies = accuracies};
+}
+
+void Introduce(const MLEngine& engine, const Console& console) {
+  const std::vector<Domain>& plan = engine.teams().plan();
+  size_t threads = 0;
+  for (const Domain& domain : plan) threads += domain.threads;
+  console.Line(fmt::format("Using {}, {} and {} kernels; layers compute in {}.",
+                           DescribeCount(plan.size(), "domain"), DescribeCount(threads, "thread"),
+                           Name(engine.solver().isa()), engine.multiplies_in_bf16() ? "bf16" : "fp32"));
+  for (size_t i = 0; i < plan.size(); ++i) console.Line(fmt::format("  domain {}: {}", i, Describe(plan[i])));
+
+  const RunSpec& run = engine.run();
+  int64_t parameters = 0;
+  for (int i = 0; i < engine.solver().tensor_count(); ++i) parameters += engine.solver().tensor(i).size;
+  console.Line(fmt::format("Training {} ({}) with {} in {} precision, {} a step, from iteration {} to {}.",
+                           run.train_net.name.empty() ? "the net" : PrintableName(run.train_net.name),
+                           DescribeCount(parameters, "parameter"), Name(run.solver.rule),
+                           Name(run.solver.precision), DescribeCount(engine.samples_per_step(), "sample"),
+                           engine.iteration(), run.max_iter));
+}
+
+class RunReport final : public TrainingObserver {
+ public:
+  RunReport(ReportOptions options, Notices& notices) : options_(std::move(options)) {
+    if (!options_.metrics.empty()) metrics_.emplace(options_.metrics, notices);
+    if (!options_.tensorboard.empty()) events_.emplace(options_.tensorboard, notices);
+  }
+
+  void OnStart(const MLEngine& engine) override {
+    Introduce(engine, Console(stderr));
+    const RunOutline outline = OutlineOf(engine);
+    log_.emplace(Console(stderr), outline);
+    summary_.emplace(outline);
+    if (metrics_) summary_->SetFiles("metrics", std::array{options_.metrics});
+    if (events_) summary_->SetFiles("tensorboard", std::array{options_.tensorboard});
+    ForFiles([&](auto& file) { file.Start(outline); });
+    stopwatch_.Lap();
+  }
+
+  void OnStep(const StepReport& step) override {
+    log_->Step(step);
+    summary_->Add(step);
+  }
+
+  void OnDisplay(const StepReport& step, double samples_per_second) override {
+    ForFiles([&](auto& file) { file.Add(step, samples_per_second); });
+    log_->Display(step, samples_per_second);
+  }
+
+  void OnTest(const TestReport& test) override {
+    ForFiles([&](auto& file) { file.Add(test); });
+    log_->Test(test);
+    summary_->Add(test);
+  }
+
+  void OnSnapshot(int64_t /*iteration*/, std::span<const std::filesystem::path> files) override {
+    if (files.empty()) return;
+    log_->Interject("Saved " + PrintableName(files.front().native()));
+    summary_->SetFiles("snapshot", files);
+  }
+
+  void OnFinish(const MLEngine& engine, Ending ending) override {
+    log_.reset();
+    const Console results(stdout);
+    for (const std::string& line :
+         summary_->Lines(ending == Ending::kInterrupted, stopwatch_.Lap(), engine.time_split())) {
+      results.Line(line);
+    }
+    ForFiles([](auto& file) { file.Close(); });
+  }
+
+ private:
+  template <typename Action>
+  void ForFiles(const Action& action) {
+    if (metrics_) action(*metrics_);
+    if (events_) action(*events_);
+  }
+
+  ReportOptions options_;
+  std::optional<MetricsFile> metrics_;
+  std::optional<EventFile> events_;
+  std::optional<TrainingLog> log_;
+  std::optional<RunSummary> summary_;
+  Stopwatch stopwatch_;
+};
+
+}  // namespace
+
+std::unique_ptr<TrainingObserver> MakeRunReport(const ReportOptions& options, Notices& notices) {
+  return std::make_unique<RunReport>(options, notices);
+}
+
+}  // namespace numagrad
