@@ -21,6 +21,10 @@ struct Ranks {
   int count = 1;
   bool share_statistics = false;               // BatchNorm spans them.
   std::function<void(std::span<double>)> sum;  // In place. Unset if no pass needs the other ranks.
+
+  // If set, takes the place of Model::Refresh, so that weights can still be arriving as a pass starts. Called
+  // on a domain's root before a layer's forward pass, for each of its parameters.
+  std::function<void(int domain, int param)> await_weights;
 };
 
 }  // namespace numagrad
