@@ -3,11 +3,14 @@
 #include <algorithm>
 #include <cstring>
 #include <map>
-#include <nlohmann/json.hpp>
+#include <optional>
 #include <set>
 
 #include "engine/cli/command.h"
+#include "engine/cli/json_output.h"
 #include "engine/cli/machine_flags.h"
+#include "engine/cli/net_flags.h"
+#include "engine/ml_engine.h"
 #include "solver/error.h"
 #include "solver/numa/audit.h"
 #include "solver/numa/bandwidth.h"
@@ -105,20 +108,20 @@ void DrawMeasurements(const MachineSurvey& survey) {
   }
 }
 
-nlohmann::json SurveyJson(const MachineSurvey& survey) {
+Json SurveyJson(const MachineSurvey& survey) {
   const Topology& topology = survey.topology;
-  nlohmann::json json = {{"this_machine", topology.is_this_machine()},
-                         {"cpu_model", topology.cpu_model()},
-                         {"sockets", SocketsOf(topology).size()},
-                         {"cores", topology.cores().size()},
-                         {"cpus", topology.cpus()},
-                         {"cpu_quota", nullptr},
-                         {"best_isa", Name(BestIsa())},
-                         {"isa", Name(*survey.settings.solver.isa)},
-                         {"native_bf16", HasNativeBf16()},
-                         {"threads", TotalThreads(survey.plan)},
-                         {"threads_bound", survey.threads_bound},
-                         {"memory_bound", survey.memory_bound}};
+  Json json = {{"this_machine", topology.is_this_machine()},
+               {"cpu_model", topology.cpu_model()},
+               {"sockets", SocketsOf(topology).size()},
+               {"cores", topology.cores().size()},
+               {"cpus", topology.cpus()},
+               {"cpu_quota", nullptr},
+               {"best_isa", Name(BestIsa())},
+               {"isa", Name(*survey.settings.solver.isa)},
+               {"native_bf16", HasNativeBf16()},
+               {"threads", TotalThreads(survey.plan)},
+               {"threads_bound", survey.threads_bound},
+               {"memory_bound", survey.memory_bound}};
   if (topology.cpu_quota()) json["cpu_quota"] = *topology.cpu_quota();
   for (const MemoryNode& node : topology.nodes()) {
     json["nodes"].push_back({{"id", node.id},
@@ -154,6 +157,25 @@ std::vector<Finding> AuditProbes(Teams& teams) {
   return findings;
 }
 
+std::vector<Finding> AuditTraining(MLEngine& engine) {
+  constexpr int kSteps = 3;  // Enough to write every buffer, and for oneDNN to resize the teams.
+  Teams& teams = engine.teams();
+  for (int step = 0; step < kSteps; ++step) engine.Step();
+
+  std::map<std::pair<int, std::string>, std::map<int, size_t>> pages;
+  for (const PlacedMemory& memory : engine.ListMemory()) {
+    auto& by_node = pages[{memory.domain, std::string(memory.name)}];
+    for (const auto& [node, count] : teams.topology().LocatePages(memory.bytes)) by_node[node] += count;
+  }
+  std::vector<Finding> findings = AuditThreads(teams);
+  for (const auto& [key, by_node] : pages)
+    findings.push_back(AuditPages(teams, key.first, key.second, by_node));
+  for (int domain = 0; domain < teams.domains(); ++domain) {  // Also the kernels' workspaces.
+    findings.push_back(AuditPages(teams, domain, "all buffers", teams.memory().LocatePages(domain)));
+  }
+  return findings;
+}
+
 void RequireAllInPlace(const std::vector<Finding>& findings) {
   std::map<std::string, size_t> count;
   std::map<std::string, size_t> astray;
@@ -173,17 +195,20 @@ void RequireAllInPlace(const std::vector<Finding>& findings) {
 class TopologyCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
-    return machine_.After(
+    return machine_.After(run_.Before(
         {{"--measure", "", "Measure the bandwidth from each domain to each node", &measure_},
-         {"--verify", "", "Ask the kernel where threads and pages are; fail if any is astray", &verify_},
-         {"--json", "", "Write JSON", &json_}});
+         {"--verify", "", "Ask the kernel where threads and pages are, with --solver after training steps",
+          &verify_},
+         {"--json", "", "Write JSON", &json_}}));
   }
 
   void Run(Notices& notices) override {
     MachineSurvey survey{Topology::Detect()};
-    survey.settings = machine_.Resolve(survey.topology, nullptr, notices);
+    std::optional<RunSpec> run;
+    if (run_.given()) run = LoadRun(run_.Request(notices), notices);
+    survey.settings = machine_.Resolve(survey.topology, run ? &*run : nullptr, notices);
     if (survey.topology.is_this_machine()) {
-      Examine(survey, notices);
+      Examine(survey, run, notices);
     } else if (measure_ || verify_) {
       throw InputError(
           "--measure and --verify need the real machine. Unset HWLOC_SYNTHETIC and HWLOC_XMLFILE.");
@@ -191,7 +216,7 @@ class TopologyCommand final : public Command {
       survey.plan = PlanDomains(survey.topology, survey.settings.placement, notices);
     }
     if (json_) {
-      fmt::print("{}\n", SurveyJson(survey).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
+      PrintJson(SurveyJson(survey));
     } else {
       DrawMachine(survey.topology);
       DrawPlan(survey);
@@ -202,15 +227,25 @@ class TopologyCommand final : public Command {
 
  private:
   // Starts the teams, because only trying tells whether the kernel lets us bind.
-  void Examine(MachineSurvey& survey, Notices& notices) const {
+  void Examine(MachineSurvey& survey, const std::optional<RunSpec>& run, Notices& notices) const {
     Teams teams(survey.topology, survey.settings.placement, notices);
     survey.plan = teams.plan();
     survey.threads_bound = teams.threads_bound();
     survey.memory_bound = teams.memory().bound();
     if (measure_) survey.bandwidth = MeasureBandwidth(teams);
-    if (verify_) survey.findings = AuditProbes(teams);
+    if (!verify_) return;
+    if (run) {
+      const NetOptions net = KernelFlags().Resolve(run->solver.precision != Precision::kFp32);
+      MLEngine engine(*run, teams, {survey.settings.solver, net}, notices);
+      survey.findings = AuditTraining(engine);
+    } else {
+      survey.findings = AuditProbes(teams);
+    }
+    std::stable_sort(survey.findings.begin(), survey.findings.end(),
+                     [](const Finding& a, const Finding& b) { return a.domain < b.domain; });
   }
 
+  RunFlags run_;
   MachineFlags machine_;
   bool measure_ = false, verify_ = false, json_ = false;
 };

@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kMaxRounds = 12;
 constexpr int kScreeningRounds = 2;
+constexpr size_t kLeastTrials = 3;
 constexpr double kLeastGain = 1.02;
 
 // Student's t at 99.5%, one-sided, for 2 to 12 trials. So strict because a dozen candidates each get a
@@ -36,7 +37,7 @@ double MeanOf(const std::vector<double>& values) {
 
 bool IsClearGain(const std::vector<double>& log_speedups) {
   const size_t count = log_speedups.size();
-  if (count < 3) return false;
+  if (count < kLeastTrials) return false;
   const double mean = MeanOf(log_speedups);
   double squares = 0;
   for (const double value : log_speedups) squares += (value - mean) * (value - mean);
@@ -47,10 +48,10 @@ bool IsClearGain(const std::vector<double>& log_speedups) {
 class Tournament {
  public:
   Tournament(const MachineSettings& base, const std::vector<Variation>& variations, double budget_seconds,
-             Stopwatch& stopwatch)
+             TrialRunner& runner)
       : variations_(variations),
-        stopwatch_(stopwatch),
-        deadline_(stopwatch.Now() + budget_seconds),
+        runner_(runner),
+        deadline_(runner.Now() + budget_seconds),
         // About half drop out after the screening, so most budgets reach the last round.
         slice_(budget_seconds / static_cast<double>(kMaxRounds * (variations.size() + 1))),
         base_{"default", base} {
@@ -85,19 +86,22 @@ class Tournament {
     result.chosen = std::find_if(ranking.begin(), ranking.end(),
                                  [&](const Standing& s) { return s.clear_gain || s.label == base_.label; }) -
                     ranking.begin();
+    result.conclusive = std::all_of(rivals_.begin(), rivals_.end(), [](const Contender& rival) {
+      return rival.dropped || rival.step_seconds.size() >= kLeastTrials;
+    });
     return result;
   }
 
  private:
   bool HasTimeFor(const Contender& contender) {
-    return stopwatch_.Now() + slice_ + std::max(contender.setup_seconds, base_.setup_seconds) <= deadline_;
+    return runner_.Now() + slice_ + std::max(contender.setup_seconds, base_.setup_seconds) <= deadline_;
   }
 
   void Time(Contender& contender, int round) {
-    const double start = stopwatch_.Now();
-    const double seconds = stopwatch_.TimeStep(contender.settings, slice_);
+    const double start = runner_.Now();
+    const double seconds = runner_.TimeStep(contender.settings, slice_);
     contender.step_seconds[round] = seconds;
-    contender.setup_seconds = stopwatch_.Now() - start - slice_;
+    contender.setup_seconds = runner_.Now() - start - slice_;
   }
 
   void TimeRival(Contender& rival, int round) {
@@ -121,7 +125,7 @@ class Tournament {
   void DropLosers() {
     for (Contender& rival : rivals_) {
       const std::vector<double> logs = LogSpeedups(rival);
-      rival.dropped |= logs.empty() || (logs.size() >= kScreeningRounds && MeanOf(logs) <= 0);
+      rival.dropped |= logs.size() >= kScreeningRounds && MeanOf(logs) <= 0;
     }
   }
 
@@ -129,7 +133,7 @@ class Tournament {
   void AddCombination() {
     std::map<std::string, std::pair<double, const Variation*>> best;
     for (size_t i = 0; i < variations_.size(); ++i) {
-      const double gain = rivals_[i].dropped ? 0 : MeanOf(LogSpeedups(rivals_[i]));
+      const double gain = rivals_[i].step_seconds.empty() ? 0 : MeanOf(LogSpeedups(rivals_[i]));
       const std::string& factor = variations_[i].factor;
       if (gain > (best.contains(factor) ? best[factor].first : std::log(kLeastGain))) {
         best[factor] = {gain, &variations_[i]};
@@ -159,7 +163,7 @@ class Tournament {
   }
 
   const std::vector<Variation>& variations_;
-  Stopwatch& stopwatch_;
+  TrialRunner& runner_;
   const double deadline_;
   const double slice_;
   Contender base_;
@@ -169,8 +173,8 @@ class Tournament {
 }  // namespace
 
 SearchResult SearchSettings(const MachineSettings& base, const std::vector<Variation>& variations,
-                            double budget_seconds, Stopwatch& stopwatch) {
-  Tournament tournament(base, variations, budget_seconds, stopwatch);
+                            double budget_seconds, TrialRunner& runner) {
+  Tournament tournament(base, variations, budget_seconds, runner);
   tournament.Play();
   return tournament.Result();
 }

@@ -9,9 +9,9 @@
 namespace numagrad {
 
 // What the search needs of the world, so that tests can give it a machine whose truth they know.
-class Stopwatch {
+class TrialRunner {
  public:
-  virtual ~Stopwatch() = default;
+  virtual ~TrialRunner() = default;
 
   virtual double Now() = 0;  // Seconds.
 
@@ -33,11 +33,12 @@ struct Standing {
 struct SearchResult {
   std::vector<Standing> ranking;  // Fastest first.
   size_t chosen = 0;              // The fastest clear gain, or else the default.
+  bool conclusive = true;         // False if some candidate was left with too few trials to prove a gain.
 };
 
 // Times `base` and its variations in alternation, drops those that lose, and adds the combination of those
 // that win. Starts no trial that it expects to pass the budget, but for the first.
 SearchResult SearchSettings(const MachineSettings& base, const std::vector<Variation>& variations,
-                            double budget_seconds, Stopwatch& stopwatch);
+                            double budget_seconds, TrialRunner& runner);
 
 }  // namespace numagrad

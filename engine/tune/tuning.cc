@@ -147,6 +147,10 @@ std::string ReadTuningText(const std::filesystem::path& file) {
   return text;
 }
 
+bool HasTuningFormat(const TuningJson& json) {
+  return json.contains("format") && json["format"] == kTuningFormat;
+}
+
 void ReportDifferences(const std::filesystem::path& file, const char* subject, const Facts& then,
                        const Facts& now, Notices& notices) {
   std::vector<std::string> changes;
@@ -208,13 +212,21 @@ std::string FormatTuning(const Tuning& tuning) {
   return json.dump(2, ' ', /*ensure_ascii=*/false, TuningJson::error_handler_t::replace) + "\n";
 }
 
+bool IsTuningFile(const std::filesystem::path& file) {
+  try {
+    return HasTuningFormat(TuningJson::parse(ReadTuningText(file), nullptr, /*allow_exceptions=*/false));
+  } catch (const InputError&) {
+    return false;
+  }
+}
+
 Tuning ReadTuning(const std::filesystem::path& file) {
   const auto refusal = [&](const std::string& cause) {
     return InputError(fmt::format("{}: {}. Write a tuning file with `numagrad tune`.", file.string(), cause));
   };
   try {
     TuningJson json = TuningJson::parse(ReadTuningText(file));
-    if (!json.is_object() || json["format"] != kTuningFormat) {
+    if (!HasTuningFormat(json)) {
       throw refusal(fmt::format(R"(its "format" is not "{}")", kTuningFormat));
     }
     if (const int64_t version = json.at("version").get<int64_t>(); version != kTuningVersion) {

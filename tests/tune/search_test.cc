@@ -18,7 +18,7 @@ using ::testing::HasSubstr;
 using ::testing::Not;
 
 // A machine whose true step time is known, seen through noise of up to plus or minus `noise`.
-class SimulatedMachine final : public Stopwatch {
+class SimulatedMachine final : public TrialRunner {
  public:
   using Truth = std::function<double(const MachineSettings&, double now)>;
 
@@ -110,6 +110,7 @@ TEST(Search, StaysWithinItsBudgetAndShowsWhatItDidNotReach) {
   EXPECT_LE(machine.Now(), 2);
   EXPECT_EQ(result.ranking.front().label, "SMT");
   EXPECT_EQ(result.ranking.back().trials, 0);
+  EXPECT_FALSE(result.conclusive);
   EXPECT_EQ(result.ranking[result.chosen].label, "default") << "one trial is no proof";
 }
 
