@@ -14,3 +14,4 @@ numagrad_library(kernels
   PUBLIC OpenMP::OpenMP_CXX
   PRIVATE ${onednn_library} numagrad_solver)
 target_include_directories(numagrad_kernels SYSTEM PRIVATE ${onednn_include})
+target_compile_options(numagrad_kernels PRIVATE -ffp-contract=fast -Wno-psabi)

@@ -1,9 +1,33 @@
 #include "engine/kernels/product_kernel.h"
 
+#include "engine/kernels/parallel.h"
+#include "solver/simd/isa.h"
+
 namespace numagrad {
+namespace {
+
+// The transforms cost in proportion to the channels and the products to their square, and the filters are
+// transformed anew in every pass: it pays only with enough channels, and enough pixels.
+bool WinogradPays(const Product& p) {
+  constexpr int64_t kMinChannels = 16, kMinPixels = 256;
+  const bool applies =
+      p.kernel == Extent{3, 3} && p.stride == Extent{1, 1} && p.inputs % 8 == 0 && p.outputs % 8 == 0;
+  return applies && std::min(p.inputs, p.outputs) >= kMinChannels && p.out_pixels() >= kMinPixels &&
+         std::min(p.out[0], p.out[1]) >= 3;
+}
+
+}  // namespace
 
 std::unique_ptr<ProductKernel> ChooseKernel(const Product& product, const KernelOptions& options) {
-  return MakeOneDnnKernel(product, options.bf16);
+  using Library = KernelOptions::Library;
+  // With AVX-512, oneDNN has twice the vector width of our kernels.
+  const bool ours = options.library == Library::kAuto ? BestIsa() == Isa::kAvx2
+                                                      : options.library != Library::kOneDnn && HasAvx2();
+  if (!ours || options.bf16 || product.groups > 1 || product.dilation != Extent{1, 1})
+    return MakeOneDnnKernel(product, options.bf16);
+  if (product.is_pointwise()) return MakePointwiseKernel(product);
+  if (options.library != Library::kDirect && WinogradPays(product)) return MakeWinogradKernel(product);
+  return MakeDirectKernel(product);
 }
 
 }  // namespace numagrad

@@ -48,4 +48,10 @@ std::unique_ptr<ProductKernel> ChooseKernel(const Product& product, const Kernel
 
 std::unique_ptr<ProductKernel> MakeOneDnnKernel(const Product& product, bool bf16);
 
+// Ours need AVX2 and one group.
+std::unique_ptr<ProductKernel> MakePointwiseKernel(const Product& product);
+std::unique_ptr<ProductKernel> MakeDirectKernel(const Product& product);  // No dilation.
+std::unique_ptr<ProductKernel> MakeWinogradKernel(
+    const Product& product);  // 3 x 3, stride 1, channels in eights.
+
 }  // namespace numagrad

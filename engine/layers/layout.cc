@@ -2,33 +2,22 @@
 
 #include <fmt/format.h>
 
-#include "engine/kernels/parallel.h"
+#include <algorithm>
+
+#include "engine/kernels/transpose.h"
 #include "solver/error.h"
 
 namespace numagrad {
-namespace {
-
-// From [samples, columns, rows] to [samples, rows, columns].
-void TransposeSamples(int64_t samples, int64_t rows, int64_t columns, const float* in, Gradient out) {
-  ParallelFor(samples * rows, columns, [=](int64_t begin, int64_t end) {
-    for (int64_t row = begin; row < end; ++row) {
-      const float* column = in + row / rows * rows * columns + row % rows;
-      (out + row * columns).Write(0, columns, [=](int64_t i) { return column[i * rows]; });
-    }
-  });
-}
-
-}  // namespace
 
 Layout::Layout(const Shape& shape)
     : samples(Count(shape, 0, 1)), channels(Count(shape, 1, 2)), pixels(Count(shape, 2, shape.size())) {}
 
 void ToCaffeOrder(const Layout& layout, const float* in, Gradient out) {
-  TransposeSamples(layout.samples, layout.channels, layout.pixels, in, out);
+  TransposeEach(layout.samples, layout.channels, layout.pixels, in, out);
 }
 
 void FromCaffeOrder(const Layout& layout, const float* in, Gradient out) {
-  TransposeSamples(layout.samples, layout.pixels, layout.channels, in, out);
+  TransposeEach(layout.samples, layout.pixels, layout.channels, in, out);
 }
 
 AxisView::AxisView(const Shape& shape, int axis) : size(shape[axis]) {

@@ -1,0 +1,109 @@
+// Convolution as matrix products over patches that are gathered a cache-sized block at a time.
+#include "engine/kernels/patches.h"
+#include "engine/kernels/transpose.h"
+
+namespace numagrad {
+namespace {
+
+class DirectKernel final : public ProductKernel {
+ public:
+  explicit DirectKernel(const Product& product)
+      : p_(product),
+        depth_(p_.taps() * p_.inputs),
+        run_(p_.kernel[1] * p_.inputs),
+        band_lines_(CeilDiv(kBandPixels, p_.out[1])),
+        forward_(p_.out_pixels(), p_.outputs, depth_, false),
+        weight_gradient_(p_.outputs, depth_, p_.out_pixels(), true) {}
+
+  std::string name() const override { return "direct"; }
+  size_t forward_scratch_bytes() const override {
+    return FloatBytes(p_.weight_count()) + forward_.scratch_bytes();
+  }
+  size_t backward_scratch_bytes() const override {
+    return FloatBytes(p_.weight_count()) + std::max(weight_gradient_.scratch_bytes(),
+                                                    p_.input_gradient ? TeamSize() * BandScratchBytes() : 0);
+  }
+
+  void Forward(const float* x, const float* w, const float* bias, float* y, std::byte* scratch) override {
+    const Matrix weights = InPatchOrder(w, scratch);
+    forward_.Run(Patches(p_, x), Stored(weights.Transposed()), {y, p_.outputs, false, bias, p_.relu},
+                 scratch);
+  }
+
+  // Each thread owns some input lines, so overlapping windows never make two threads write one place.
+  void InputGradient(const float* dy, const float* w, Gradient dx, std::byte* scratch) override {
+    const Matrix weights = InPatchOrder(w, scratch);
+    const int threads = TeamSize();
+    OnTeam([&](int thread) {
+      const Range lines = Share(p_.samples * p_.in[0], thread, threads);
+      const int64_t band = CeilDiv(band_lines_ * p_.in[0], p_.out[0]);
+      for (int64_t line = lines.begin; line < lines.end; line += band) {
+        BandGradient(dy, weights, dx, {line, std::min(line + band, lines.end)},
+                     scratch + thread * BandScratchBytes());
+      }
+    });
+  }
+
+  void WeightGradient(const float* x, const float* dy, Gradient dw, std::byte* scratch) override {
+    const Gradient sums = p_.taps() == 1 ? dw : Gradient{Take(scratch, p_.weight_count())};
+    weight_gradient_.Run(Stored({dy, 1, p_.outputs}), Patches(p_, x), {sums.data, depth_, sums.accumulate},
+                         scratch);
+    if (p_.taps() > 1) TransposeEach(p_.outputs, p_.inputs, p_.taps(), sums.data, dw);
+  }
+
+ private:
+  static constexpr int64_t kBandPixels = 192;  // Enough to pay for packing the weights again.
+
+  size_t BandScratchBytes() const {
+    return FloatBytes(2 * band_lines_ * p_.out[1] * run_) + Gemm::ThreadScratchBytes();
+  }
+
+  // As [outputs, height * width * channel].
+  Matrix InPatchOrder(const float* w, std::byte*& scratch) const {
+    if (p_.taps() == 1) return {w, depth_, 1};
+    float* copy = Take(scratch, p_.weight_count());
+    TransposeEach(p_.outputs, p_.taps(), p_.inputs, w, {copy});
+    return {copy, depth_, 1};
+  }
+
+  // The first output line, counted over the batch, whose windows have `tap_row` on or after an input line.
+  int64_t FirstOutputLine(int64_t input_line, int64_t tap_row) const {
+    const int64_t offset = std::max<int64_t>(input_line % p_.in[0] + p_.pad[0] - tap_row, 0);
+    return input_line / p_.in[0] * p_.out[0] + std::min(CeilDiv(offset, p_.stride[0]), p_.out[0]);
+  }
+
+  void BandGradient(const float* dy, const Matrix& weights, Gradient dx, Range band,
+                    std::byte* scratch) const {
+    const int64_t line_size = p_.in[1] * p_.inputs, width = p_.out[1];
+    float* runs = Take(scratch, 2 * band_lines_ * width * run_);
+    if (!dx.accumulate) std::fill_n(dx.data + band.begin * line_size, band.size() * line_size, 0.0f);
+    for (int64_t tap_row = 0; tap_row < p_.kernel[0]; ++tap_row) {
+      const int64_t last = FirstOutputLine(band.end, tap_row);
+      for (int64_t first = FirstOutputLine(band.begin, tap_row); first < last; first += 2 * band_lines_) {
+        const int64_t lines = std::min(2 * band_lines_, last - first);
+        Gemm::RunPart(Stored({dy + first * width * p_.outputs, p_.outputs, 1}),
+                      Stored(weights.At(0, tap_row * run_)), {runs, run_},
+                      {{0, lines * width}, {0, run_}, {0, p_.outputs}}, scratch);
+        for (int64_t line = first; line < first + lines; ++line) {
+          const int64_t row = line % p_.out[0] * p_.stride[0] - p_.pad[0] + tap_row;
+          if (row < 0 || row >= p_.in[0]) continue;
+          AddRuns(p_, runs + (line - first) * width * run_,
+                  dx.data + (line / p_.out[0] * p_.in[0] + row) * line_size);
+        }
+      }
+    }
+  }
+
+  Product p_;
+  int64_t depth_, run_;  // The floats in a window, and in one row of it.
+  int64_t band_lines_;   // Output lines that usually feed a band; there is room for twice as many.
+  Gemm forward_, weight_gradient_;
+};
+
+}  // namespace
+
+std::unique_ptr<ProductKernel> MakeDirectKernel(const Product& product) {
+  return std::make_unique<DirectKernel>(product);
+}
+
+}  // namespace numagrad

@@ -1,0 +1,26 @@
+#pragma once
+
+#include "engine/kernels/gemm.h"
+#include "engine/kernels/product_kernel.h"
+
+namespace numagrad {
+
+// A convolution's input as a matrix: a row for each output pixel, holding its window as [height, width,
+// channel]. It is never stored whole. Needs one group and no dilation, so that each row of a window is one
+// run of memory.
+class Patches final : public Operand {
+ public:
+  Patches(const Product& product, const float* x) : product_(product), x_(x) {}
+
+  Matrix Block(Range rows, Range columns, float* room, int64_t room_stride) const override;
+
+ private:
+  const Product& product_;
+  const float* x_;
+};
+
+// The reverse, for one row of the windows: adds `runs`, one for each pixel of an output line, to an input
+// line.
+void AddRuns(const Product& product, const float* runs, float* line);
+
+}  // namespace numagrad

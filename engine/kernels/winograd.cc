@@ -1,0 +1,228 @@
+// 3 x 3 convolution with a quarter of the multiplications. Each thread takes a block of tiles through the
+// transform, 36 small matrix products and the way back while it is in cache.
+#include <numeric>
+
+#include "engine/kernels/product_kernel.h"
+#include "engine/kernels/transpose.h"
+#include "engine/kernels/winograd_tiles.h"
+#include "engine/kernels/winograd_transforms.h"
+
+namespace numagrad {
+namespace {
+
+using winograd::Lanes;
+
+constexpr int64_t kTaps = 9, kGroup = sizeof(Lanes) / sizeof(float);
+
+// Small blocks stay in cache; large ones pay for streaming large weights past them.
+int64_t TilesABlock(int64_t channels) { return channels <= 64 ? 12 : 24; }
+
+// The forward pass, and the input's gradient, which is the same with the filters turned round.
+class TiledConvolution {
+ public:
+  TiledConvolution(const Tiling& in, const Tiling& out, bool turned)
+      : in_(in),
+        out_(out),
+        turned_(turned),
+        threads_(TeamSize()),
+        block_(TilesABlock(in.channels)),
+        // Threads that share tiles each transform them, so the outputs are divided only when tiles are few.
+        column_parts_(std::min(CeilDiv(threads_ * block_, in.count), CeilDiv(out.channels, kPanelWidth))) {
+    while (threads_ % column_parts_ != 0) --column_parts_;
+  }
+
+  size_t scratch_bytes() const {
+    return Planes::Bytes(in_.channels, PaddedOutputs()) + threads_ * ThreadBytes();
+  }
+
+  void Run(const float* x, const float* w, const Result& y, std::byte* scratch) const {
+    const Planes filters(scratch, in_.channels, PaddedOutputs());
+    OnTeam([&](int thread) {
+      RunWithAvx2([&] { TransformFilters(w, filters, thread); });
+      TeamBarrier();
+      std::byte* memory = scratch + thread * ThreadBytes();
+      const Planes inputs(memory, block_, in_.channels);
+      const Planes products(memory, block_, out_.channels);
+      const Range tiles = Share(in_.count, thread / column_parts_, threads_ / column_parts_);
+      const Range columns = Share(out_.channels, thread % column_parts_, column_parts_, kPanelWidth);
+      const int64_t blocks = CeilDiv(tiles.size(), block_);
+      for (int64_t i = 0; i < blocks; ++i) {
+        const Range share = Share(tiles.size(), i, blocks, kStripHeight);
+        const Range block = {tiles.begin + share.begin, tiles.begin + share.end};
+        TransformInputTiles(in_, x, block, {0, in_.channels}, inputs);
+        for (int64_t plane = 0; plane < kWinogradPlanes; ++plane) {
+          const Panels panels = {filters.plane(plane), kPanelWidth, in_.channels * kPanelWidth};
+          Multiply({inputs.plane(plane), inputs.row_stride, 1}, panels.FromColumn(columns.begin),
+                   {products.plane(plane), products.row_stride}, block.size(), columns.size(), in_.channels);
+        }
+        RestoreOutputTiles(out_, products, block, columns, y);
+      }
+    });
+  }
+
+ private:
+  int64_t PaddedOutputs() const { return RoundUp(out_.channels, kPanelWidth); }
+  size_t ThreadBytes() const {
+    return Planes::Bytes(block_, in_.channels) + Planes::Bytes(block_, out_.channels);
+  }
+
+  // Leaves each plane packed in panels.
+  void TransformFilters(const float* w, const Planes& filters, int thread) const {
+    const int64_t inputs = in_.channels, plane_stride = filters.plane_stride;
+    const int64_t by_input = turned_ ? out_.channels * kTaps : kTaps,
+                  by_output = turned_ ? kTaps : inputs * kTaps;
+    const Range items = Share(PaddedOutputs() / kPanelWidth * inputs, thread, threads_);
+    for (int64_t item = items.begin; item < items.end; ++item) {
+      const int64_t first = item / inputs * kPanelWidth, width = std::min(kPanelWidth, out_.channels - first);
+      alignas(Lanes) std::array<float, kTaps * kPanelWidth> taps;
+      Pack({w + item % inputs * by_input + first * by_output, 1, by_output}, kTaps, width, taps.data());
+      for (int64_t lane = 0; lane < width; lane += kGroup) {
+        winograd::Apply2d<winograd::Filter>(
+            [&](int64_t row, int64_t column) {
+              const int64_t tap = row * 3 + column;
+              return winograd::Load(&taps[(turned_ ? kTaps - 1 - tap : tap) * kPanelWidth + lane]);
+            },
+            [=, to = filters.data + item * kPanelWidth + lane](int64_t row, int64_t column, Lanes value) {
+              winograd::Store(to + (row * 6 + column) * plane_stride, value);
+            });
+      }
+    }
+  }
+
+  Tiling in_, out_;
+  bool turned_;
+  int64_t threads_, block_, column_parts_;
+};
+
+// Sums, over the tiles, the products of the transformed input and the transformed output gradient. The work
+// is blocks of outputs x inputs, and groups of tiles where those are fewer than the threads.
+class TiledWeightGradient {
+ public:
+  TiledWeightGradient(const Tiling& in, const Tiling& out)
+      : in_(in),
+        out_(out),
+        threads_(TeamSize()),
+        blocks_{CeilDiv(out.channels, kBlock), CeilDiv(in.channels, kBlock)} {
+    const int64_t blocks = blocks_[0] * blocks_[1];
+    groups_ = std::min(threads_ / std::gcd(threads_, blocks), CeilDiv(4 * threads_, blocks));
+    groups_ = std::min(groups_, CeilDiv(in.count, kStripHeight));
+  }
+
+  size_t scratch_bytes() const { return FloatBytes(groups_ * weight_count()) + threads_ * ThreadBytes(); }
+
+  void Run(const float* x, const float* dy, Gradient dw, std::byte* scratch) const {
+    const int64_t count = weight_count();
+    float* sums = Take(scratch, groups_ * count);
+    OnTeam([&](int thread) {
+      const Range items = Share(groups_ * blocks_[0] * blocks_[1], thread, threads_);
+      for (int64_t item = items.begin; item < items.end; ++item) {
+        const int64_t group = item / (blocks_[0] * blocks_[1]);
+        SumBlock(x, dy, Share(in_.count, group, groups_),
+                 Share(out_.channels, item / blocks_[1] % blocks_[0], blocks_[0], kPanelWidth),
+                 Share(in_.channels, item % blocks_[1], blocks_[1], kPanelWidth), sums + group * count,
+                 scratch + thread * ThreadBytes());
+      }
+      TeamBarrier();
+      const Range share = Share(count, thread, threads_, kLineFloats);
+      for (int64_t group = 1; group < groups_; ++group) {
+        RunWithAvx2([&] {
+          Gradient{sums, true}.Write(share.begin, share.end,
+                                     [=](int64_t i) { return sums[group * count + i]; });
+        });
+      }
+    });
+    TransposeEach(out_.channels, in_.channels, kTaps, sums, dw);
+  }
+
+ private:
+  static constexpr int64_t kBlock = 128;
+
+  int64_t weight_count() const { return out_.channels * kTaps * in_.channels; }
+  int64_t depth() const { return in_.channels <= 32 ? 32 : 48; }  // Tiles at a time.
+  int64_t block_outputs() const { return std::min(kBlock, out_.channels); }
+  int64_t block_inputs() const { return std::min(kBlock, in_.channels); }
+
+  size_t ThreadBytes() const {
+    return Planes::Bytes(depth(), block_inputs()) + Planes::Bytes(depth(), block_outputs()) +
+           Planes::Bytes(block_outputs(), block_inputs());
+  }
+
+  // Writes that block of `taps`, which is [outputs, 9, inputs].
+  void SumBlock(const float* x, const float* dy, Range tiles, Range outputs, Range inputs, float* taps,
+                std::byte* memory) const {
+    const Planes data(memory, depth(), inputs.size());
+    const Planes gradients(memory, depth(), outputs.size());
+    const Planes sums(memory, outputs.size(), inputs.size());
+    for (int64_t tile = tiles.begin; tile < tiles.end; tile += depth()) {
+      const Range block = {tile, std::min(tile + depth(), tiles.end)};
+      TransformInputTiles(in_, x, block, inputs, data);
+      TransformGradientTiles(out_, dy, block, outputs, gradients);
+      for (int64_t plane = 0; plane < kWinogradPlanes; ++plane) {
+        Multiply({gradients.plane(plane), 1, gradients.row_stride},
+                 Panels::OfRows(data.plane(plane), data.row_stride),
+                 {sums.plane(plane), sums.row_stride, tile != tiles.begin}, outputs.size(), inputs.size(),
+                 block.size());
+      }
+    }
+    RunWithAvx2([&] {
+      const int64_t channels = in_.channels, plane_stride = sums.plane_stride;
+      for (int64_t output = 0; output < outputs.size(); ++output) {
+        for (int64_t input = 0; input < inputs.size(); input += kGroup) {
+          const float* from = sums.data + output * sums.row_stride + input;
+          float* to = taps + (outputs.begin + output) * kTaps * channels + inputs.begin + input;
+          winograd::Apply2d<winograd::FilterGradient>(
+              [=](int64_t row, int64_t column) {
+                return winograd::Load(from + (row * 6 + column) * plane_stride);
+              },
+              [=](int64_t row, int64_t column, Lanes value) {
+                winograd::Store(to + (row * 3 + column) * channels, value);
+              });
+        }
+      }
+    });
+  }
+
+  Tiling in_, out_;
+  int64_t threads_;
+  Extent blocks_;
+  int64_t groups_;
+};
+
+class WinogradKernel final : public ProductKernel {
+ public:
+  explicit WinogradKernel(const Product& p)
+      : relu_(p.relu),
+        forward_({p.samples, p.in, p.inputs, p.out, p.pad}, {p.samples, p.out, p.outputs, p.out}, false),
+        input_gradient_({p.samples, p.out, p.outputs, p.in, {2 - p.pad[0], 2 - p.pad[1]}},
+                        {p.samples, p.in, p.inputs, p.in}, true),
+        weight_gradient_({p.samples, p.in, p.inputs, p.out, p.pad}, {p.samples, p.out, p.outputs, p.out}) {}
+
+  std::string name() const override { return "winograd"; }
+  size_t forward_scratch_bytes() const override { return forward_.scratch_bytes(); }
+  size_t backward_scratch_bytes() const override {
+    return std::max(input_gradient_.scratch_bytes(), weight_gradient_.scratch_bytes());
+  }
+
+  void Forward(const float* x, const float* w, const float* bias, float* y, std::byte* scratch) override {
+    forward_.Run(x, w, {.data = y, .bias = bias, .relu = relu_}, scratch);
+  }
+  void InputGradient(const float* dy, const float* w, Gradient dx, std::byte* scratch) override {
+    input_gradient_.Run(dy, w, {.data = dx.data, .accumulate = dx.accumulate}, scratch);
+  }
+  void WeightGradient(const float* x, const float* dy, Gradient dw, std::byte* scratch) override {
+    weight_gradient_.Run(x, dy, dw, scratch);
+  }
+
+ private:
+  bool relu_;
+  TiledConvolution forward_, input_gradient_;
+  TiledWeightGradient weight_gradient_;
+};
+
+}  // namespace
+
+std::unique_ptr<ProductKernel> MakeWinogradKernel(const Product& product) {
+  return std::make_unique<WinogradKernel>(product);
+}
+
+}  // namespace numagrad

@@ -1,0 +1,59 @@
+// Moves blocks of 4 x 4 tiles between images and the 36 planes in which Winograd's products are taken.
+#pragma once
+
+#include <cstdint>
+
+#include "engine/config/net_spec.h"
+#include "engine/kernels/gradient.h"
+#include "engine/kernels/multiply.h"
+#include "engine/kernels/parallel.h"
+
+namespace numagrad {
+
+constexpr int64_t kWinogradPlanes = 36;
+
+// 36 matrices, one for each point of a transformed tile. Columns are channels, a multiple of 8.
+struct Planes {
+  // One more cache line a plane keeps the 36 places of a tile in different cache sets.
+  static int64_t PlaneFloats(int64_t rows, int64_t columns) {
+    return (CeilDiv(rows * columns, kLineFloats) | 1) * kLineFloats;
+  }
+  static size_t Bytes(int64_t rows, int64_t columns) {
+    return FloatBytes(kWinogradPlanes * PlaneFloats(rows, columns));
+  }
+
+  Planes(std::byte*& memory, int64_t rows, int64_t columns)
+      : row_stride(columns),
+        plane_stride(PlaneFloats(rows, columns)),
+        data(Take(memory, kWinogradPlanes * plane_stride)) {}
+
+  float* plane(int64_t index) const { return data + index * plane_stride; }
+
+  int64_t row_stride, plane_stride;
+  float* data;
+};
+
+// A channels-last batch of images, and the tiles that lie over it.
+struct Tiling {
+  // The tiles cover `covered`; over this image they start `offset` up and to the left.
+  Tiling(int64_t samples, Extent image, int64_t image_channels, Extent covered, Extent offset = {0, 0})
+      : size(image),
+        pad(offset),
+        tiles{CeilDiv(covered[0], 4), CeilDiv(covered[1], 4)},
+        channels(image_channels),
+        count(samples * tiles[0] * tiles[1]) {}
+
+  Extent size, pad, tiles;
+  int64_t channels, count;
+};
+
+// Each fills or reads one row of the planes for each tile.
+void TransformInputTiles(const Tiling& tiling, const float* images, Range tiles, Range channels,
+                         const Planes& out);
+void TransformGradientTiles(const Tiling& tiling, const float* images, Range tiles, Range channels,
+                            const Planes& out);
+// `out` is the whole batch; its row_stride is not used.
+void RestoreOutputTiles(const Tiling& tiling, const Planes& in, Range tiles, Range channels,
+                        const Result& out);
+
+}  // namespace numagrad

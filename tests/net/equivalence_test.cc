@@ -1,0 +1,145 @@
+// However a net is divided, fused or laid out, it computes what the plain path does.
+#include <random>
+
+#include "engine/net/arena.h"
+#include "tests/net/test_net.h"
+
+namespace numagrad::testing {
+namespace {
+
+using ::testing::Contains;
+using ::testing::HasSubstr;
+using ::testing::Key;
+
+const NetOptions kPlain = {
+    .kernels = {KernelOptions::Library::kOneDnn}, .fuse = false, .reuse_memory = false};
+
+std::string Conv(const std::string& bottom, const std::string& top, const std::string& options,
+                 const std::string& rest = "") {
+  return LayerText(
+      "Convolution", bottom, top,
+      rest + " convolution_param { num_output: 16 " + options + R"( weight_filler { type: "msra" } })");
+}
+
+std::string Normalize(const std::string& bottom, const std::string& top) {
+  return LayerText("BatchNorm", bottom, top + "_bn") +
+         LayerText(
+             "Scale", top + "_bn", top,
+             R"(scale_param { bias_term: true filler { type: "uniform" min: 0.5 max: 1.5 } bias_filler { type: "uniform" } })");
+}
+
+// Has every fusion, a residual that inherits its gradient and one that adds to it, a shared weight and
+// dropout.
+std::string BusyNet(int64_t batch) {
+  const std::string same = "kernel_size: 3 pad: 1 bias_term: false", shared = R"(param { name: "w" })";
+  return DummyText("x", {batch, 3, 12, 12}) + DummyText("labels", {batch}, R"(type: "uniform" max: 4.99)") +
+         Conv("x", "c0", "kernel_size: 3 pad: 1") + LayerText("ReLU", "c0", "r0") +
+         Conv("r0", "c1", same, shared) + Normalize("c1", "n1") + LayerText("ReLU", "n1", "r1") +
+         Conv("r1", "c2", same, shared) + Normalize("c2", "n2") + LayerText("Eltwise", "r0 n2", "s2") +
+         LayerText("ReLU", "s2", "r2") + Conv("r2", "c3", "kernel_size: 1 bias_term: false") +
+         LayerText("BatchNorm", "c3", "n3") + LayerText("Eltwise", "n3 r2", "s3") +
+         LayerText("LRN", "r2", "lrn") + LayerText("Concat", "s3 lrn", "cat") +
+         LayerText("Pooling", "cat", "pool", "pooling_param { pool: AVE kernel_size: 3 stride: 2 }") +
+         LayerText("Dropout", "pool", "drop") +
+         LayerText("InnerProduct", "drop", "f1",
+                   R"(inner_product_param { num_output: 9 weight_filler { type: "xavier" } })") +
+         LayerText("ReLU", "f1", "r4") +
+         LayerText("SoftmaxWithLoss", "r4 labels", "loss", "loss_param { ignore_label: 2 }");
+}
+
+// Sums in another order, through a dozen layers. The parity tests allow five times as much.
+void ExpectSameResults(TestNet& net, TestNet& reference) {
+  for (const int64_t position : {0, 40}) {
+    EXPECT_NEAR(net.ForwardBackward(position, 2), reference.ForwardBackward(position, 2), 1e-5);
+  }
+  for (const ParamInfo& param : reference.table().params()) {
+    const auto read = param.statistic ? &TestNet::Param : &TestNet::Gradient;
+    EXPECT_LT(RelativeError((net.*read)(param.name), (reference.*read)(param.name)), 1e-5) << param.name;
+  }
+}
+
+TEST(Optimizations, EachGivesThePlainPathsResults) {
+  std::vector<NetOptions> variants(5, kPlain);
+  variants[0].fuse = true;
+  variants[1].reuse_memory = true;
+  variants[2].kernels.library = KernelOptions::Library::kDirect;
+  variants[3].kernels.library = KernelOptions::Library::kOwn;
+  variants[4] = {};
+  for (const NetOptions& variant : variants) {
+    SCOPED_TRACE(&variant - variants.data());
+    TestNet plain(BusyNet(3), {.net = kPlain});
+    TestNet optimized(BusyNet(3), {.threads = 2, .net = variant});
+    ExpectSameResults(optimized, plain);
+  }
+}
+
+TEST(Fusion, FoldsWhatNothingElseReads) {
+  TestNet net(BusyNet(1));
+  std::vector<std::string> fused;
+  for (const Node& node : net.net().graph().nodes) {
+    if (node.spec.name.find('+') != std::string::npos) fused.push_back(node.spec.name);
+  }
+  EXPECT_THAT(fused, ::testing::ElementsAre("c0 + r0", "n1_bn + n1 + r1", "n2_bn + n2 + s2 + r2", "n3 + s3",
+                                            "f1 + r4"));
+}
+
+TEST(Domains, ChangeNoResultWhenSlicesAreUnevenOrEmpty) {
+  for (const auto& [batch, domains, threads] :
+       {std::tuple{5, 2, 3}, std::tuple{2, 3, 3}, std::tuple{7, 4, 16}}) {
+    SCOPED_TRACE(domains);
+    TestNet whole(BusyNet(batch));
+    TestNet divided(BusyNet(batch), {.domains = domains, .threads = threads});
+    ExpectSameResults(divided, whole);
+  }
+}
+
+TEST(Domains, LeaveANetThatMixesSamplesToTheFirst) {
+  const std::string text = DummyText("x", {4, 3}) + LayerText("Scale", "x", "s") +
+                           LayerText("Slice", "s", "a b", "slice_param { axis: 0 }") +
+                           LayerText("EuclideanLoss", "a b", "loss");
+  TestNet whole(text);
+  TestNet divided(text, {.domains = 2});
+  ExpectSameResults(divided, whole);
+  EXPECT_THAT(divided.notices().counts(), Contains(Key(HasSubstr(R"(layer "a" needs the whole batch)"))));
+}
+
+TEST(MicroBatches, SumTheirGradients) {
+  TestNet net(BusyNet(2));
+  net.ForwardBackward(0);
+  std::vector<float> sum = net.Gradient("c1/0");
+  net.ForwardBackward(2);
+  const std::vector<float> second = net.Gradient("c1/0");
+  for (size_t i = 0; i < sum.size(); ++i) sum[i] += second[i];
+  net.ForwardBackward(0, 2);
+  EXPECT_LT(RelativeError(net.Gradient("c1/0"), sum), 1e-6);
+}
+
+TEST(ArenaPlan, NeverOverlapsBlocksThatAreAliveTogether) {
+  struct Lifetime {
+    size_t bytes;
+    int first, last;
+  };
+  std::mt19937 random(5);
+  std::vector<Lifetime> blocks;
+  ArenaPlan plan;
+  size_t total = 0;
+  for (int i = 0; i < 300; ++i) {
+    const int first = static_cast<int>(random() % 100);
+    blocks.push_back({1 + random() % 5000, first, first + static_cast<int>(random() % 10)});
+    plan.Add(blocks[i].bytes, first, blocks[i].last);
+    total += blocks[i].bytes;
+  }
+  const size_t size = plan.Place(true);
+  EXPECT_LT(size, total / 4);  // About a twentieth of them is alive at a time.
+  for (int i = 0; i < 300; ++i) {
+    ASSERT_LE(plan.offset(i) + blocks[i].bytes, size);
+    for (int j = 0; j < i; ++j) {
+      if (blocks[i].last < blocks[j].first || blocks[j].last < blocks[i].first) continue;
+      ASSERT_TRUE(plan.offset(i) + blocks[i].bytes <= plan.offset(j) ||
+                  plan.offset(j) + blocks[j].bytes <= plan.offset(i));
+    }
+  }
+}
+
+}  // namespace
+}  // namespace numagrad::testing

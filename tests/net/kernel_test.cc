@@ -1,0 +1,161 @@
+// Every kernel for convolutions and inner products, against the definition.
+#include <fmt/format.h>
+
+#include <cmath>
+#include <random>
+
+#include "engine/kernels/parallel.h"
+#include "solver/simd/isa.h"
+#include "tests/net/product_reference.h"
+#include "tests/net/test_net.h"
+
+namespace numagrad::testing {
+namespace {
+
+using Library = KernelOptions::Library;
+
+Product Convolution(int64_t samples, int64_t inputs, int64_t outputs, Extent in, Extent kernel,
+                    Extent stride = {1, 1}, Extent pad = {0, 0}, int64_t groups = 1,
+                    Extent dilation = {1, 1}) {
+  Product p{samples, inputs, outputs, groups, in, {}, kernel, stride, pad, dilation};
+  for (int axis = 0; axis < 2; ++axis)
+    p.out[axis] = (in[axis] + 2 * pad[axis] - dilation[axis] * (kernel[axis] - 1) - 1) / stride[axis] + 1;
+  return p;
+}
+
+std::vector<float> RandomFloats(int64_t count, std::mt19937& random) {
+  std::vector<float> values(count);
+  for (float& value : values) value = static_cast<float>(random() % 2001) / 1000 - 1;
+  return values;
+}
+
+// Runs all three passes, the gradients both overwriting and adding. Returns the kernel's name.
+std::string ExpectDefinition(Product p, const KernelOptions& options, int threads, double tolerance) {
+  std::mt19937 random(static_cast<unsigned>(p.weight_count()));
+  p.input_gradient = p.weight_gradient = true;
+  p.bias = random() % 4 > 0;
+  p.relu = random() % 2 > 0;
+  SCOPED_TRACE(fmt::format("{} x {} -> {} on {}, kernel {}, stride {}, pad {}, {} threads", p.samples,
+                           p.inputs, p.outputs, fmt::join(p.in, "x"), fmt::join(p.kernel, "x"),
+                           fmt::join(p.stride, "x"), fmt::join(p.pad, "x"), threads));
+  const ProductValues given = {RandomFloats(p.in_pixels() * p.inputs, random),
+                               RandomFloats(p.weight_count(), random), RandomFloats(p.outputs, random),
+                               RandomFloats(p.out_pixels() * p.outputs, random)};
+  ProductValues got = {.x = std::vector<float>(given.x.size(), NAN),
+                       .w = std::vector<float>(given.w.size(), NAN),
+                       .y = std::vector<float>(given.y.size(), NAN)};
+  std::string name;
+  Notices notices;
+  Teams teams(Topology::Detect(), {.domains = 1, .threads = threads}, notices);
+  teams.RunOnRoots([&](int) {
+    const auto kernel = ChooseKernel(p, options);
+    name = kernel->name();
+    // Exactly the size asked for, for the sanitizer to guard, and full of NaNs, which must not reach a
+    // result.
+    const auto with_scratch = [](size_t bytes, const auto& pass) {
+      auto* scratch = static_cast<std::byte*>(std::aligned_alloc(64, bytes));
+      std::fill_n(scratch, bytes, std::byte{0xff});
+      pass(scratch);
+      std::free(scratch);
+    };
+    with_scratch(kernel->forward_scratch_bytes(), [&](std::byte* scratch) {
+      kernel->Forward(given.x.data(), given.w.data(), p.bias ? given.bias.data() : nullptr, got.y.data(),
+                      scratch);
+    });
+    with_scratch(kernel->backward_scratch_bytes(), [&](std::byte* scratch) {
+      for (const bool accumulate : {false, true}) {
+        kernel->InputGradient(given.y.data(), given.w.data(), {got.x.data(), accumulate}, scratch);
+        kernel->WeightGradient(given.x.data(), given.y.data(), {got.w.data(), accumulate}, scratch);
+      }
+    });
+  });
+  for (float& twice : got.x) twice /= 2;
+  for (float& twice : got.w) twice /= 2;
+
+  const ProductValues want = ReferenceProduct(p, given);
+  EXPECT_LT(RelativeError(got.y, want.y), tolerance) << name;
+  EXPECT_LT(RelativeError(got.x, want.x), tolerance) << name;
+  EXPECT_LT(RelativeError(got.w, want.w), tolerance) << name;
+  return name;
+}
+
+// Sums of up to a few thousand fp32 terms. The parity tests allow 5e-5 after ten steps.
+constexpr double kFp32Tolerance = 4e-6;
+
+class EveryLibrary : public ::testing::TestWithParam<Library> {};
+
+TEST_P(EveryLibrary, MatchesTheDefinitionOnRandomConvolutions) {
+  std::mt19937 random(11);
+  const auto between = [&](int low, int high) {
+    return low + static_cast<int64_t>(random() % (high - low + 1));
+  };
+  for (int i = 0; i < 60; ++i) {
+    const Extent kernel = {between(1, 5), between(1, 5)};
+    const Product product = Convolution(between(1, 4), between(1, 20), between(1, 42),
+                                        {kernel[0] + between(0, 9), kernel[1] + between(0, 9)}, kernel,
+                                        {between(1, 3), between(1, 3)}, {between(0, 3), between(0, 3)});
+    ExpectDefinition(product, {GetParam()}, 1 + i % 3, kFp32Tolerance);
+  }
+}
+
+TEST_P(EveryLibrary, MatchesTheDefinitionPastItsBlockSizes) {
+  for (const int threads : {1, 7}) {
+    ExpectDefinition(Convolution(2, 100, 270, {9, 8}, {3, 3}, {2, 1}, {1, 1}), {GetParam()}, threads,
+                     kFp32Tolerance);
+    ExpectDefinition(Convolution(3, 3, 20, {40, 45}, {7, 7}, {2, 2}, {3, 3}), {GetParam()}, threads,
+                     kFp32Tolerance);
+    ExpectDefinition(Convolution(3, 270, 35, {11, 10}, {1, 1}), {GetParam()}, threads, kFp32Tolerance);
+    ExpectDefinition(Convolution(2, 40, 33, {14, 13}, {1, 1}, {2, 2}), {GetParam()}, threads, kFp32Tolerance);
+  }
+}
+
+TEST_P(EveryLibrary, MatchesTheDefinitionWithGroupsAndDilation) {
+  ExpectDefinition(Convolution(2, 32, 48, {7, 7}, {3, 3}, {1, 1}, {1, 1}, 2), {GetParam()}, 2,
+                   kFp32Tolerance);
+  ExpectDefinition(Convolution(2, 7, 7, {7, 6}, {3, 3}, {2, 1}, {1, 1}, 7), {GetParam()}, 2, kFp32Tolerance);
+  ExpectDefinition(Convolution(2, 5, 9, {9, 8}, {3, 2}, {1, 1}, {1, 2}, 1, {2, 3}), {GetParam()}, 2,
+                   kFp32Tolerance);
+}
+
+TEST_P(EveryLibrary, MatchesTheDefinitionOnInnerProducts) {
+  for (const bool transposed : {false, true}) {
+    for (const Shape& sizes :
+         std::vector<Shape>{{1, 1, 1}, {1, 530, 10}, {7, 25, 17}, {64, 300, 290}, {300, 9, 1}}) {
+      const Product product = {
+          .samples = sizes[0], .inputs = sizes[1], .outputs = sizes[2], .transposed = transposed};
+      for (const int threads : {1, 4}) ExpectDefinition(product, {GetParam()}, threads, kFp32Tolerance);
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, EveryLibrary, ::testing::Values(Library::kOneDnn, Library::kDirect),
+                         [](const auto& test) {
+                           return test.param == Library::kOneDnn ? "OneDnn" : "Direct";
+                         });
+
+TEST(Winograd, MatchesTheDefinitionWithinTwoAndAHalfTimesTheDirectTolerance) {
+  if (!HasAvx2()) GTEST_SKIP() << "needs AVX2";
+  for (const int threads : {1, 2, 14}) {
+    for (const Product& product :
+         {Convolution(3, 16, 16, {28, 28}, {3, 3}, {1, 1}, {1, 1}), Convolution(2, 24, 40, {15, 13}, {3, 3}),
+          Convolution(6, 136, 152, {7, 7}, {3, 3}, {1, 1}, {1, 1}),
+          Convolution(3, 32, 16, {5, 21}, {3, 3}, {1, 1}, {3, 0})}) {
+      EXPECT_EQ(ExpectDefinition(product, {Library::kOwn}, threads, 2.5 * kFp32Tolerance), "winograd");
+    }
+  }
+}
+
+TEST(Bf16Kernels, MatchTheDefinitionToBf16Precision) {
+  if (BestIsa() != Isa::kAvx512) GTEST_SKIP() << "oneDNN has bf16 only from AVX-512 up";
+  constexpr double kTolerance = 1.0 / 128;  // Both factors are rounded to 8 bits.
+  ExpectDefinition(Convolution(2, 1, 6, {8, 8}, {5, 5}), {.bf16 = true}, 1, kTolerance);
+  ExpectDefinition(Convolution(2, 16, 18, {6, 5}, {3, 3}, {2, 1}, {1, 1}), {.bf16 = true}, 1, kTolerance);
+  ExpectDefinition(Convolution(2, 6, 6, {5, 5}, {2, 2}, {1, 1}, {0, 0}, 3, {2, 2}), {.bf16 = true}, 1,
+                   kTolerance);
+  ExpectDefinition({.samples = 3, .inputs = 20, .outputs = 7}, {.bf16 = true}, 1, kTolerance);
+  ExpectDefinition({.samples = 3, .inputs = 20, .outputs = 7, .transposed = true}, {.bf16 = true}, 1,
+                   kTolerance);
+}
+
+}  // namespace
+}  // namespace numagrad::testing

@@ -1,0 +1,194 @@
+// Forward values, worked by hand, where Caffe differs from other frameworks or the layout could mislead.
+#include <cfloat>
+#include <cmath>
+#include <numeric>
+
+#include "engine/layers/filler.h"
+#include "tests/net/test_net.h"
+
+namespace numagrad::testing {
+namespace {
+
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::FloatNear;
+using ::testing::Pointwise;
+using Floats = std::vector<float>;
+
+Floats Counting(int count) {
+  Floats values(count);
+  std::iota(values.begin(), values.end(), 1);
+  return values;
+}
+
+// The top of one layer over the bottoms "a", "b" and so on.
+Floats Apply(const std::string& type, const std::string& options,
+             const std::vector<std::pair<Shape, Floats>>& bottoms, const std::string& tops = "y") {
+  std::string text, names;
+  for (size_t i = 0; i < bottoms.size(); ++i) {
+    names += std::string(1, static_cast<char>('a' + i)) + " ";
+    text += InputText(names.substr(2 * i, 1), bottoms[i].first);
+  }
+  TestNet net(text + LayerText(type, names, tops, options), {.phase = Phase::kTest});
+  for (size_t i = 0; i < bottoms.size(); ++i) net.SetInput(names.substr(2 * i, 1), bottoms[i].second);
+  net.Forward();
+  return net.Output("y");
+}
+
+auto Near(const Floats& want) { return Pointwise(FloatNear(2e-6f), want); }  // A few ulps at these sizes.
+
+TEST(Pooling, AverageCountsPaddingButNotTheOverhang) {
+  EXPECT_THAT(Apply("Pooling", "pooling_param { pool: AVE kernel_size: 3 stride: 2 pad: 1 }",
+                    {{{1, 1, 4, 4}, Counting(16)}}),
+              Near({14.f / 9, 30.f / 9, 2, 57.f / 9, 11, 6, 4.5, 7.5, 4}));
+}
+
+TEST(Pooling, RoundsUpEvenIntoAnEmptyWindow) {
+  EXPECT_THAT(Apply("Pooling", "pooling_param { kernel_size: 1 stride: 3 }", {{{1, 1, 1, 5}, Counting(5)}}),
+              ElementsAre(1, 4, -FLT_MAX));
+}
+
+TEST(Lrn, DividesAlphaByTheWindowAndSeesZerosPastTheEnds) {
+  EXPECT_THAT(Apply("LRN", "lrn_param { local_size: 3 alpha: 3 beta: 1 k: 2 }", {{{1, 3, 1, 1}, {1, 2, 3}}}),
+              Near({1.f / 7, 2.f / 16, 3.f / 15}));
+  EXPECT_THAT(Apply("LRN", "lrn_param { local_size: 3 alpha: 9 beta: 1 k: 2 norm_region: WITHIN_CHANNEL }",
+                    {{{1, 1, 1, 3}, {1, 2, 3}}}),
+              Near({1.f / 6, 2.f / 15, 3.f / 14}));
+}
+
+TEST(Reshape, KeepsCaffesOrderOfElements) {
+  EXPECT_EQ(Apply("Reshape", "reshape_param { shape { dim: [0, 3, -1] } }", {{{2, 2, 2, 3}, Counting(24)}}),
+            Counting(24));
+  EXPECT_EQ(Apply("Flatten", "", {{{2, 2, 2, 3}, Counting(24)}}), Counting(24));
+}
+
+TEST(ConcatAndSlice, WorkOnAnyAxis) {
+  const std::pair<Shape, Floats> a = {{1, 2, 1, 2}, {1, 2, 3, 4}}, b = {{1, 2, 1, 2}, {5, 6, 7, 8}};
+  EXPECT_THAT(Apply("Concat", "concat_param { axis: 0 }", {a, b}), ElementsAre(1, 2, 3, 4, 5, 6, 7, 8));
+  EXPECT_THAT(Apply("Concat", "concat_param { axis: 2 }", {a, b}), ElementsAre(1, 2, 5, 6, 3, 4, 7, 8));
+  EXPECT_THAT(Apply("Slice", "slice_param { axis: 3 }", {a}, "x y"), ElementsAre(2, 4));
+}
+
+TEST(Scale, BroadcastsASecondBottomFromItsAxis) {
+  const std::pair<Shape, Floats> ones = {{1, 2, 2, 2}, Floats(8, 1)};
+  EXPECT_THAT(Apply("Scale", "scale_param { axis: 0 }", {ones, {{1, 2, 2}, {1, 2, 3, 4}}}),
+              ElementsAre(1, 1, 2, 2, 3, 3, 4, 4));
+  EXPECT_THAT(Apply("Bias", "bias_param { axis: -1 }", {ones, {{2}, {1, 2}}}),
+              ElementsAre(2, 3, 2, 3, 2, 3, 2, 3));
+}
+
+TEST(PRelu, StartsWithAQuarterSlope) {
+  EXPECT_THAT(Apply("PReLU", "", {{{1, 2}, {-4, 3}}}), ElementsAre(-1, 3));
+}
+
+TEST(Softmax, NormalizesOverChannelsWithoutOverflow) {
+  EXPECT_THAT(Apply("Softmax", "", {{{1, 2, 2}, {1000, 0, 1000, std::log(3.f)}}}),
+              Near({0.5, 0.25, 0.5, 0.75}));
+}
+
+TEST(SoftmaxLoss, DividesAsItsNormalizationSays) {
+  const std::vector<std::pair<Shape, Floats>> bottoms = {{{1, 2, 4}, Floats(8, 0)}, {{1, 4}, {0, 1, 9, 1}}};
+  const auto loss = [&](const std::string& mode) {
+    return Apply("SoftmaxWithLoss", "loss_param { ignore_label: 9 normalization: " + mode + " }",
+                 bottoms)[0] /
+           std::log(2.f);
+  };
+  EXPECT_THAT((Floats{loss("VALID"), loss("FULL"), loss("BATCH_SIZE"), loss("NONE")}), Near({1, 0.75, 3, 3}));
+}
+
+TEST(SoftmaxLoss, StopsAtTheSmallestNormalProbability) {
+  EXPECT_NEAR(Apply("SoftmaxWithLoss", "", {{{1, 2}, {0, 500}}, {{1}, {0}}})[0], 87.3365, 1e-4);
+}
+
+TEST(Losses, PairElementsInCaffesOrderAndDivideByTheBatch) {
+  EXPECT_THAT(Apply("EuclideanLoss", "", {{{2, 2, 2}, Counting(8)}, {{2, 4}, {1, 2, 3, 4, 5, 6, 7, 12}}}),
+              ElementsAre(4));
+  EXPECT_THAT(Apply("SigmoidCrossEntropyLoss", "", {{{2, 2}, {0, 0, 0, -200}}, {{2, 2}, {1, 0, 0.5, 0}}}),
+              Near({1.5f * std::log(2.f)}));
+}
+
+TEST(Accuracy, RanksTheHigherOfTiedClassesFirst) {
+  const std::vector<std::pair<Shape, Floats>> bottoms = {{{4, 3}, {1, 1, 0, 1, 1, 0, 0, 2, 1, 3, 2, 1}},
+                                                         {{4}, {0, 1, 2, 0}}};
+  EXPECT_THAT(Apply("Accuracy", "", bottoms), ElementsAre(0.5));
+  EXPECT_THAT(Apply("Accuracy", "accuracy_param { top_k: 2 }", bottoms), ElementsAre(1));
+  EXPECT_THAT(Apply("Accuracy", "", bottoms, "all y"), ElementsAre(0.5, 1, 0));
+}
+
+TEST(BatchNorm, KeepsCaffesSumsWithAnUnbiasedVariance) {
+  TestNet net(InputText("x", {2, 1}) +
+              LayerText("BatchNorm", "x", "y", "batch_norm_param { moving_average_fraction: 0.5 eps: 3 }"));
+  net.SetInput("x", {1, 3});
+  net.Forward();
+  net.Forward();
+  EXPECT_THAT(net.Output("y"), Near({-0.5, 0.5}));
+  EXPECT_THAT((Floats{net.Param("y/0")[0], net.Param("y/1")[0], net.Param("y/2")[0]}), Near({3, 3, 1.5}));
+}
+
+TEST(BatchNorm, LosesNoDigitsToAMeanFarFromZero) {
+  TestNet net(InputText("x", {4, 1}) + LayerText("BatchNorm", "x", "y", "batch_norm_param { eps: 3 }"),
+              {.domains = 2});
+  net.SetInput("x", {99999, 100001, 100001, 99999});
+  net.Forward();
+  EXPECT_THAT(net.Output("y"), Near({-0.5, 0.5, 0.5, -0.5}));
+}
+
+TEST(BatchNorm, CanNormalizeEachDomainOrGroupByItself) {
+  for (const auto& [option, domains] :
+       {std::pair{"per_domain: true", 2}, std::pair{"stats_batch_size: 2", 3}}) {
+    TestNet net(InputText("x", {4, 1}) + LayerText("BatchNorm", "x", "y",
+                                                   std::string("batch_norm_param { eps: 3 ") + option + " }"),
+                {.domains = domains});
+    net.SetInput("x", {1, 3, 12, 10});
+    net.Forward();
+    EXPECT_THAT(net.Output("y"), Near({-0.5, 0.5, 0.5, -0.5})) << option;
+  }
+}
+
+TEST(Dropout, DropsItsRatioScalesTheRestAndDrawsAnewEachBatch) {
+  const std::string text = DummyText("x", {2, 5000}, "value: 3") +
+                           LayerText("Dropout", "x", "y", "dropout_param { dropout_ratio: 0.25 }");
+  TestNet net(text);
+  net.Forward(0);
+  const Floats first = net.Output("y");
+  EXPECT_THAT(first, Each(::testing::AnyOf(0, 4)));
+  EXPECT_NEAR(std::count(first.begin(), first.end(), 0.f), 2500, 175);  // Four standard deviations.
+  net.Forward(2);
+  EXPECT_NE(net.Output("y"), first);
+
+  TestNet test(text, {.phase = Phase::kTest});
+  test.Forward();
+  EXPECT_THAT(test.Output("y"), Each(3));
+}
+
+Floats Filled(const Filler& filler, const Shape& shape) {
+  Floats values(Count(shape));
+  Fill(filler, shape, RandomKey(3), 0, values);
+  return values;
+}
+
+TEST(Fillers, HaveCaffesVariances) {
+  using Type = Filler::Type;
+  const auto variance = [](const Filler& filler) {
+    const Floats values = Filled(filler, {40, 20, 3, 3});  // Fan-in 180, fan-out 360.
+    return std::inner_product(values.begin(), values.end(), values.begin(), 0.0) /
+           static_cast<double>(values.size());
+  };
+  // The variance of 7,200 draws is off by 1.7% (one standard deviation), and the sparse one's by 4%.
+  EXPECT_NEAR(variance({.type = Type::kXavier}) * 180, 1, 0.07);
+  EXPECT_NEAR(variance({.type = Type::kXavier, .fan = Filler::Fan::kAverage}) * 270, 1, 0.07);
+  EXPECT_NEAR(variance({.type = Type::kMsra, .fan = Filler::Fan::kOut}) * 360 / 2, 1, 0.07);
+  EXPECT_NEAR(variance({.type = Type::kGaussian, .mean = 3, .std = 4}) / 25, 1, 0.07);
+  EXPECT_NEAR(variance({.type = Type::kGaussian, .sparse = 10}) * 4, 1, 0.16);
+  EXPECT_NEAR(variance({.type = Type::kUniform, .min = 1, .max = 2}) * 3 / 7, 1, 0.07);
+}
+
+TEST(Fillers, MakeUnitRowsAndBilinearKernels) {
+  const Floats rows = Filled({.type = Filler::Type::kPositiveUnitball}, {2, 3});
+  EXPECT_THAT((Floats{rows[0] + rows[1] + rows[2], rows[3] + rows[4] + rows[5]}), Near({1, 1}));
+  EXPECT_THAT(Filled({.type = Filler::Type::kBilinear}, {1, 1, 3, 3}),
+              ElementsAre(0.25, 0.5, 0.25, 0.5, 1, 0.5, 0.25, 0.5, 0.25));
+}
+
+}  // namespace
+}  // namespace numagrad::testing

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <gmock/gmock.h>
+
+#include <string>
+#include <vector>
+
+#include "engine/lone_net.h"
+
+namespace numagrad::testing {
+
+struct TestNetOptions {
+  int domains = 1, threads = 1;
+  Phase phase = Phase::kTrain;
+  NetOptions net;
+};
+
+// A net from prototxt text, on its own teams. Values are in Caffe's order.
+class TestNet {
+ public:
+  explicit TestNet(const std::string& text, const TestNetOptions& options = {});
+
+  Net& net() { return lone_.net(); }
+  const ParamTable& table() { return lone_.model().table(); }
+  const Notices& notices() const { return notices_; }
+
+  void SetInput(const std::string& blob, const std::vector<float>& values);
+  std::vector<float> Output(const std::string& blob);
+
+  // By a name such as "conv1/0".
+  void SetParam(const std::string& name, const std::vector<float>& values);
+  std::vector<float> Param(const std::string& name);
+  std::vector<float> Gradient(const std::string& name);  // Summed over the domains.
+
+  double Forward(int64_t position = 0) { return net().Forward(position).loss; }
+  double ForwardBackward(int64_t position = 0, int64_t passes = 1);
+
+ private:
+  int FindBlob(const std::string& name);
+  int FindParam(const std::string& name);
+
+  Notices notices_;
+  Teams teams_;
+  LoneNet lone_;
+};
+
+// One layer's text. `bottoms` and `tops` are separated by spaces; the first top names the layer.
+std::string LayerText(const std::string& type, const std::string& bottoms, const std::string& tops,
+                      const std::string& rest = "");
+
+std::string InputText(const std::string& top, const Shape& shape);
+std::string DummyText(const std::string& top, const Shape& shape,
+                      const std::string& filler = R"(type: "gaussian")");
+
+// The largest difference, over the largest expected magnitude. Infinite if a value is NaN or the sizes
+// differ.
+double RelativeError(const std::vector<float>& got, const std::vector<float>& want);
+
+}  // namespace numagrad::testing
