@@ -1,0 +1,201 @@
+#!/usr/bin/env python3
+"""Trains the nets of configs/benchmark in numagrad and in PyTorch, in alternation, and compares their speed.
+
+Each run is a fresh process on the same cores. PyTorch's memory formats, and torch.compile, are tried first,
+and the fastest is the peer.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+ROOT = Path(__file__).resolve().parent.parent
+CONFIGS = ROOT / "configs" / "benchmark"
+WINDOWS = 3
+
+# Steps in a timed window: about half a second on two cores, where one step is shorter than that.
+STEPS = {"lenet": 40, "mlp": 20, "resnet20": 4, "resnet50": 1, "alexnet": 1, "googlenet": 1}
+
+
+@dataclass
+class Run:
+    rate: float  # Images a second: the median window.
+    peak_bytes: int
+
+
+def execute(command: list[str]) -> tuple[str, int]:
+    """Returns the standard output and the peak resident memory."""
+    with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        process = subprocess.Popen(command, stdout=out, stderr=err)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode = os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        err.seek(0)
+        if process.returncode != 0:
+            sys.exit(f"{' '.join(command)} failed:\n{err.read()}")
+        return out.read(), usage.ru_maxrss * 1024
+
+
+class Contest:
+    def __init__(self, net: str, numagrad: str, threads: int) -> None:
+        self.net, self.numagrad, self.threads = net, numagrad, threads
+        self.file = str(CONFIGS / f"{net}.prototxt")
+        self.facts = json.loads(execute([numagrad, "check", "--model", self.file, "--json"])[0])
+        self.torch_version = ""
+
+    def ours(self, flags: list[str]) -> Run:
+        steps = STEPS[self.net]
+        with tempfile.TemporaryDirectory() as folder:
+            metrics = Path(folder) / "metrics.jsonl"
+            settings = [
+                f"max_iter={(1 + WINDOWS) * steps + 1}",
+                f"display={steps}",
+                f"snapshot_prefix={folder}/unused",
+            ]
+            command = [
+                self.numagrad,
+                "train",
+                self.file,
+                str(CONFIGS / "solver.prototxt"),
+                "--metrics",
+                str(metrics),
+            ]
+            _, peak = execute(
+                [*command, *(f"--set={s}" for s in settings), f"--threads={self.threads}", *flags]
+            )
+            rates = [json.loads(line)["samples_per_s"] for line in metrics.read_text().splitlines()]
+        return Run(median(rates[-WINDOWS:]), peak)
+
+    def torch(self, flags: list[str]) -> Run:
+        command = [
+            sys.executable,
+            str(ROOT / "scripts" / "torch_nets.py"),
+            self.net,
+            f"--threads={self.threads}",
+        ]
+        command += [
+            f"--steps={STEPS[self.net]}",
+            f"--windows={WINDOWS}",
+            "--shape",
+            *map(str, self.shape),
+            *flags,
+        ]
+        text, peak = execute(command)
+        result = json.loads(text)
+        if result["parameters"] != self.facts["parameters"]:
+            sys.exit(
+                f"{self.net} has {self.facts['parameters']} parameters here, but {result['parameters']} in PyTorch."
+            )
+        self.torch_version = result["version"]
+        return Run(median(result["rates"]), peak)
+
+    @property
+    def shape(self) -> list[int]:
+        return list(self.facts["nets"][0]["layers"][0]["tops"][0]["shape"])
+
+    @property
+    def flops(self) -> float:
+        """Of a plain training step, a sample: forward, and twice that backward, less the input's gradient."""
+        net = self.facts["nets"][0]
+        first = next(layer for layer in net["layers"] if layer["multiply_adds"] > 0)
+        return float(2 * (3 * net["multiply_adds_per_sample"] - first["multiply_adds"] / net["batch"]))
+
+    def fastest_peer(self, try_compile: bool) -> tuple[list[str], dict[str, float]]:
+        formats = [[], ["--channels-last"]] if len(self.shape) == 4 else [[]]
+        rates = {" ".join(flags): self.torch(flags).rate for flags in formats}
+        if try_compile:
+            flags = [*max(rates, key=rates.__getitem__).split(), "--compile"]
+            rates[" ".join(flags)] = self.torch(flags).rate
+        return max(rates, key=rates.__getitem__).split(), rates
+
+
+def compare(contest: Contest, args: argparse.Namespace) -> dict[str, Any]:
+    peer_flags, tried = contest.fastest_peer(not args.no_compile)
+    ours, peers, shares = [], [], []
+    variants: dict[str, list[float]] = {flags: [] for flags in args.also}
+    for round_index in range(args.rounds):
+        print(f"{contest.net}: round {round_index + 1} of {args.rounds}", file=sys.stderr)
+        ours.append(contest.ours([]))
+        shares.append(
+            ours[-1].rate * contest.flops / float(execute([args.fma_peak, str(contest.threads)])[0])
+        )
+        for flags, ratios in variants.items():
+            ratios.append(contest.ours(flags.split()).rate / ours[-1].rate)
+        peers.append(contest.torch(peer_flags))
+    ratios = [mine.rate / theirs.rate for mine, theirs in zip(ours, peers, strict=True)]
+    return {
+        "net": contest.net,
+        "batch": contest.shape[0],
+        "parameters": contest.facts["parameters"],
+        "images_per_s": median(run.rate for run in ours),
+        "torch_images_per_s": median(run.rate for run in peers),
+        "ratio": median(ratios),
+        "ratio_range": [min(ratios), max(ratios)],
+        "peak_bytes": max(run.peak_bytes for run in ours),
+        "torch_peak_bytes": min(run.peak_bytes for run in peers),
+        "fma_peak_share": median(shares),
+        "torch": {"version": contest.torch_version, "flags": peer_flags, "tried": tried},
+        "variants": {flags: median(ratios) for flags, ratios in variants.items()},
+    }
+
+
+def print_table(results: list[dict[str, Any]], variants: list[str]) -> None:
+    heads = [
+        "Net",
+        "Batch",
+        "Images/s",
+        "PyTorch",
+        "Ratio (range)",
+        "Peak MiB",
+        "PyTorch",
+        "Of FMA peak",
+        "Peer",
+    ]
+    heads += [f"`{flags}`" for flags in variants]
+    print("| " + " | ".join(heads) + " |\n" + "|---" * len(heads) + "|")
+    for r in results:
+        cells = [r["net"], r["batch"], f"{r['images_per_s']:.1f}", f"{r['torch_images_per_s']:.1f}"]
+        cells += ["{:.2f} ({:.2f}-{:.2f})".format(r["ratio"], *r["ratio_range"]), r["peak_bytes"] >> 20]
+        cells += [
+            r["torch_peak_bytes"] >> 20,
+            f"{r['fma_peak_share']:.0%}",
+            " ".join(r["torch"]["flags"]) or "eager",
+        ]
+        cells += [f"{ratio:.2f}" for ratio in r["variants"].values()]
+        print("| " + " | ".join(map(str, cells)) + " |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nets", nargs="+", choices=STEPS, default=list(STEPS))
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--numagrad", default=str(ROOT / "build" / "numagrad"))
+    parser.add_argument(
+        "--fma-peak", default=str(ROOT / "build" / "fma_peak"), help="the program that measures it"
+    )
+    parser.add_argument(
+        "--no-compile", action="store_true", help="do not try torch.compile, which takes minutes"
+    )
+    parser.add_argument(
+        "--also", action="append", default=[], metavar="FLAGS", help="also time these flags of ours"
+    )
+    parser.add_argument("--json", type=Path, metavar="FILE", help="write the results there too")
+    args = parser.parse_args()
+
+    domains = json.loads(execute([args.numagrad, "topology", "--json"])[0])["domains"]
+    threads = sum(domain["threads"] for domain in domains)
+    results = [compare(Contest(net, args.numagrad, threads), args) for net in args.nets]
+    print_table(results, args.also)
+    if args.json:
+        args.json.write_text(json.dumps({"threads": threads, "training": results}, indent=1) + "\n")
+
+
+if __name__ == "__main__":
+    main()

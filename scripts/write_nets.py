@@ -1,0 +1,178 @@
+#!/usr/bin/env python3
+"""Writes the nets in configs/ that are too long to keep by hand. Run it after changing one here."""
+
+from pathlib import Path
+
+CONFIGS = Path(__file__).resolve().parent.parent / "configs"
+
+
+class Net:
+    """Collects ordinary Caffe layers. Each method returns the name of its top."""
+
+    def __init__(self, name: str) -> None:
+        self.lines = ["# Written by scripts/write_nets.py.", f'name: "{name}"']
+
+    def layer(
+        self, name: str, kind: str, bottoms: list[str], rest: str = "", tops: list[str] | None = None
+    ) -> str:
+        tops = tops or [name]
+        fields = [f'name: "{name}"', f'type: "{kind}"']
+        fields += [f'bottom: "{bottom}"' for bottom in bottoms] + [f'top: "{top}"' for top in tops]
+        self.lines.append(f"layer {{ {' '.join([*fields, rest]).strip()} }}")
+        return tops[0]
+
+    def generated_input(self, shape: list[int], classes: int) -> str:
+        shapes = f"shape {{ dim: {shape} }} shape {{ dim: {shape[0]} }}"
+        fillers = f'data_filler {{ type: "uniform" min: -1 }} data_filler {{ type: "uniform" max: {classes - 0.01} }}'
+        return self.layer(
+            "data", "DummyData", [], f"dummy_data_param {{ {shapes} {fillers} }}", ["data", "label"]
+        )
+
+    def conv(self, name: str, x: str, outputs: int, kernel: int, more: str = "", same: bool = True) -> str:
+        pad = f" pad: {kernel // 2}" if same and kernel > 1 else ""
+        options = f"num_output: {outputs} kernel_size: {kernel}{pad} {more}".strip()
+        return self.layer(
+            name, "Convolution", [x], f'convolution_param {{ {options} weight_filler {{ type: "msra" }} }}'
+        )
+
+    def conv_relu(
+        self, name: str, x: str, outputs: int, kernel: int, more: str = "", same: bool = True
+    ) -> str:
+        return self.relu(self.conv(name, x, outputs, kernel, more, same))
+
+    def conv_norm(
+        self, name: str, x: str, outputs: int, kernel: int, stride: int = 1, gain: float = 1
+    ) -> str:
+        x = self.conv(
+            name, x, outputs, kernel, "bias_term: false" + (f" stride: {stride}" if stride > 1 else "")
+        )
+        self.layer(f"{name}_bn", "BatchNorm", [x], "batch_norm_param { moving_average_fraction: 0.9 }", [x])
+        filler = "" if gain == 1 else f" filler {{ value: {gain} }}"
+        no_decay = "param { decay_mult: 0 } param { decay_mult: 0 }"
+        return self.layer(
+            f"{name}_scale", "Scale", [x], f"{no_decay} scale_param {{ bias_term: true{filler} }}", [x]
+        )
+
+    def relu(self, x: str) -> str:
+        return self.layer(f"{x}_relu", "ReLU", [x], tops=[x])
+
+    def dropout(self, x: str, ratio: float) -> str:
+        return self.layer(f"{x}_drop", "Dropout", [x], f"dropout_param {{ dropout_ratio: {ratio} }}", [x])
+
+    def lrn(self, x: str) -> str:
+        return self.layer(f"{x}_norm", "LRN", [x], "lrn_param { local_size: 5 alpha: 0.0001 }")
+
+    def max_pool(self, name: str, x: str, kernel: int, stride: int, pad: int = 0) -> str:
+        options = f"kernel_size: {kernel} stride: {stride}" + (f" pad: {pad}" if pad else "")
+        return self.layer(name, "Pooling", [x], f"pooling_param {{ pool: MAX {options} }}")
+
+    def mean_pool(self, x: str) -> str:
+        return self.layer("mean", "Pooling", [x], "pooling_param { pool: AVE global_pooling: true }")
+
+    def dense(self, name: str, x: str, outputs: int) -> str:
+        options = f'num_output: {outputs} weight_filler {{ type: "xavier" }}'
+        return self.layer(name, "InnerProduct", [x], f"inner_product_param {{ {options} }}")
+
+    def classify(self, x: str, classes: int) -> None:
+        scores = self.dense("scores", x, classes)
+        self.layer("accuracy", "Accuracy", [scores, "label"], "include { phase: TEST }")
+        self.layer("loss", "SoftmaxWithLoss", [scores, "label"])
+
+    def write(self, path: str) -> None:
+        (CONFIGS / path).write_text("\n".join(self.lines) + "\n")
+
+
+def lenet(net: Net, x: str) -> str:
+    x = net.max_pool("pool1", net.conv("conv1", x, 20, 5, same=False), 2, 2)
+    x = net.max_pool("pool2", net.conv("conv2", x, 50, 5, same=False), 2, 2)
+    return net.relu(net.dense("hidden", x, 500))
+
+
+def mlp(net: Net, x: str) -> str:
+    return net.relu(net.dense("hidden2", net.relu(net.dense("hidden1", x, 2048)), 2048))
+
+
+def small_resnet(net: Net, x: str, widths: tuple[int, ...] = (16, 32, 64), blocks: int = 3) -> str:
+    x = net.relu(net.conv_norm("stem", x, widths[0], 3))
+    for stage, width in enumerate(widths):
+        for block in range(blocks):
+            name, stride = f"res{stage + 1}{'abc'[block]}", 2 if stage > 0 and block == 0 else 1
+            skip = net.conv_norm(f"{name}_skip", x, width, 1, stride) if stride > 1 else x
+            x = net.conv_norm(
+                f"{name}_2", net.relu(net.conv_norm(f"{name}_1", x, width, 3, stride)), width, 3
+            )
+            x = net.relu(net.layer(name, "Eltwise", [skip, x]))
+    return net.mean_pool(x)
+
+
+def resnet50(net: Net, x: str, last_gain: float = 1) -> str:
+    x = net.max_pool("pool", net.relu(net.conv_norm("stem", x, 64, 7, 2)), 3, 2)
+    for stage, (width, blocks) in enumerate([(64, 3), (128, 4), (256, 6), (512, 3)]):
+        for block in range(blocks):
+            name, stride = f"res{stage + 2}{'abcdef'[block]}", 2 if stage > 0 and block == 0 else 1
+            skip = net.conv_norm(f"{name}_skip", x, 4 * width, 1, stride) if block == 0 else x
+            x = net.relu(net.conv_norm(f"{name}_1", x, width, 1))
+            x = net.relu(net.conv_norm(f"{name}_2", x, width, 3, stride))
+            x = net.conv_norm(f"{name}_3", x, 4 * width, 1, gain=last_gain)
+            x = net.relu(net.layer(name, "Eltwise", [skip, x]))
+    return net.mean_pool(x)
+
+
+def alexnet(net: Net, x: str) -> str:
+    x = net.max_pool("pool1", net.lrn(net.conv_relu("conv1", x, 96, 11, "stride: 4", same=False)), 3, 2)
+    x = net.max_pool("pool2", net.lrn(net.conv_relu("conv2", x, 256, 5, "group: 2")), 3, 2)
+    x = net.conv_relu("conv4", net.conv_relu("conv3", x, 384, 3), 384, 3, "group: 2")
+    x = net.max_pool("pool5", net.conv_relu("conv5", x, 256, 3, "group: 2"), 3, 2)
+    for name in ("fc6", "fc7"):
+        x = net.dropout(net.relu(net.dense(name, x, 4096)), 0.5)
+    return x
+
+
+# From table 1 of Szegedy et al., "Going Deeper with Convolutions": 1x1, 3x3 in and out, 5x5 in and out, pool.
+INCEPTION_STAGES = [
+    [(64, 96, 128, 16, 32, 32), (128, 128, 192, 32, 96, 64)],
+    [
+        (192, 96, 208, 16, 48, 64),
+        (160, 112, 224, 24, 64, 64),
+        (128, 128, 256, 24, 64, 64),
+        (112, 144, 288, 32, 64, 64),
+        (256, 160, 320, 32, 128, 128),
+    ],
+    [(256, 160, 320, 32, 128, 128), (384, 192, 384, 48, 128, 128)],
+]
+
+
+def googlenet(net: Net, x: str) -> str:
+    """Without the two auxiliary classifiers."""
+    x = net.lrn(net.max_pool("pool1", net.conv_relu("conv1", x, 64, 7, "stride: 2"), 3, 2))
+    x = net.lrn(net.conv_relu("conv2", net.conv_relu("conv2_in", x, 64, 1), 192, 3))
+    for stage, modules in enumerate(INCEPTION_STAGES):
+        x = net.max_pool(f"pool{stage + 2}", x, 3, 2)
+        for letter, (one, three_in, three, five_in, five, pooled) in zip("abcde", modules, strict=False):
+            name = f"mix{stage + 3}{letter}"
+            branches = [
+                net.conv_relu(f"{name}_1x1", x, one, 1),
+                net.conv_relu(f"{name}_3x3", net.conv_relu(f"{name}_3x3_in", x, three_in, 1), three, 3),
+                net.conv_relu(f"{name}_5x5", net.conv_relu(f"{name}_5x5_in", x, five_in, 1), five, 5),
+                net.conv_relu(f"{name}_proj", net.max_pool(f"{name}_pool", x, 3, 1, 1), pooled, 1),
+            ]
+            x = net.layer(name, "Concat", branches)
+    return net.dropout(net.mean_pool(x), 0.4)
+
+
+def write_benchmarks() -> None:
+    for name, body, shape, classes in [
+        ("lenet", lenet, [64, 1, 28, 28], 10),
+        ("mlp", mlp, [64, 784], 10),
+        ("resnet20", small_resnet, [64, 1, 28, 28], 10),
+        ("resnet50", resnet50, [8, 3, 224, 224], 1000),
+        ("alexnet", alexnet, [32, 3, 227, 227], 1000),
+        ("googlenet", googlenet, [8, 3, 224, 224], 1000),
+    ]:
+        net = Net(name)
+        net.classify(body(net, net.generated_input(shape, classes)), classes)
+        net.write(f"benchmark/{name}.prototxt")
+
+
+if __name__ == "__main__":
+    write_benchmarks()
