@@ -1,12 +1,12 @@
-find_package(Protobuf REQUIRED)
-
-# numagrad_schema(<name> <schema>...) makes the static library numagrad_<name> from proto/<schema>.proto.
+# numagrad_schema(<name> <schema>...) makes the static library numagrad_<name> from <schema>.proto in
+# the caller's folder.
 function(numagrad_schema name)
   set(generated "${PROJECT_BINARY_DIR}/generated")
   file(MAKE_DIRECTORY "${generated}")
   file(GLOB schemas "${CMAKE_CURRENT_SOURCE_DIR}/*.proto")
+  file(RELATIVE_PATH folder "${PROJECT_SOURCE_DIR}" "${CMAKE_CURRENT_SOURCE_DIR}")
   foreach(schema IN LISTS ARGN)
-    set(stem "${generated}/proto/${schema}.pb")
+    set(stem "${generated}/${folder}/${schema}.pb")
     add_custom_command(OUTPUT "${stem}.cc" "${stem}.h"
                        COMMAND protobuf::protoc "--proto_path=${PROJECT_SOURCE_DIR}" "--cpp_out=${generated}"
                                "${CMAKE_CURRENT_SOURCE_DIR}/${schema}.proto"
@@ -19,6 +19,9 @@ function(numagrad_schema name)
   target_include_directories(numagrad_${name} SYSTEM PUBLIC $<BUILD_INTERFACE:${generated}>)
   target_link_libraries(numagrad_${name} PUBLIC protobuf::libprotobuf)
 endfunction()
+
+find_package(Protobuf REQUIRED)
+set_target_properties(protobuf::libprotobuf protobuf::protoc PROPERTIES IMPORTED_GLOBAL ON)
 
 numagrad_schema(proto caffe_files)
 numagrad_schema(text_proto net solver)

@@ -249,7 +249,11 @@ LayerOptions ReadImageData(const LayerReader& in) {
             {"source", "root_folder", "new_height", "new_width", "is_color", "first_record", "record_count",
              "scale", "mean_file", "crop_size", "mirror"});
   DataOptions options = ReadCaffeSource(in, p, DataFormat::kImageList);
-  if (IsFolder(options.source)) options.format = DataFormat::kImageFolder;
+  if (IsFolder(options.source)) {
+    options.format = DataFormat::kImageFolder;
+    // In their stored order, a batch would hold one class.
+    if (!p.has_shuffle()) options.shuffle = in.net_phase() == Phase::kTrain;
+  }
   options.root_folder = ResolvePath(p.root_folder(), in.document()).string();
   options.transform.resize_height = in.Integer(p, "new_height", 0, kMaxWindow);
   options.transform.resize_width = in.Integer(p, "new_width", 0, kMaxWindow);

@@ -1,0 +1,144 @@
+#include "engine/checkpoint/fingerprint.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <variant>
+
+#include "solver/prototxt/names.h"
+
+namespace numagrad::checkpoint {
+namespace {
+
+// Released snapshots hold these texts, so rewording one would make them look like another net's.
+struct DescribeOptions {
+  std::string operator()(const ConvolutionOptions& o) const {
+    return fmt::format(" {} outputs, kernel {}, stride {}, pad {}, dilation {}, group {}", o.outputs,
+                       fmt::join(o.kernel, "x"), fmt::join(o.stride, "x"), fmt::join(o.pad, "x"),
+                       fmt::join(o.dilation, "x"), o.groups);
+  }
+  std::string operator()(const InnerProductOptions& o) const {
+    return fmt::format(" {} outputs, axis {}{}", o.outputs, o.axis, o.transpose ? ", transposed" : "");
+  }
+  std::string operator()(const PoolingOptions& o) const {
+    const char* method = o.method == PoolingOptions::Method::kMax ? "MAX" : "AVE";
+    if (o.global) return fmt::format(" global {}", method);
+    return fmt::format(" {}, kernel {}, stride {}, pad {}", method, fmt::join(o.kernel, "x"),
+                       fmt::join(o.stride, "x"), fmt::join(o.pad, "x"));
+  }
+  std::string operator()(const ReluOptions& o) const {
+    return o.negative_slope == 0 ? "" : fmt::format(" negative_slope {}", o.negative_slope);
+  }
+  std::string operator()(const LrnOptions& o) const {
+    return fmt::format(" size {}, alpha {}, beta {}, k {}{}", o.size, o.alpha, o.beta, o.k,
+                       o.within_channel ? ", within channel" : "");
+  }
+  std::string operator()(const EltwiseOptions& o) const {
+    constexpr const char* kOperations[] = {"PROD", "SUM", "MAX"};
+    return fmt::format(" {} {}", kOperations[static_cast<int>(o.operation)], o.coefficients);
+  }
+  std::string operator()(const ScaleOptions& o) const { return fmt::format(" axis {}", o.axis); }
+  std::string operator()(const AxisOptions& o) const { return fmt::format(" axis {}", o.axis); }
+  std::string operator()(const SliceOptions& o) const {
+    return fmt::format(" axis {}, points {}", o.axis, o.points);
+  }
+  std::string operator()(const auto& /*others*/) const { return ""; }
+};
+
+std::string CellOf(const std::vector<std::string>& row, size_t column) {
+  return column < row.size() ? row[column] : "";
+}
+
+void DescribeSchedule(const ScheduleConfig& s, const auto& add) {
+  add("lr_policy", Name(s.lr_policy));
+  add("gamma", s.gamma);
+  add("power", s.power);
+  add("stepsize", s.stepsize);
+  add("max_iter", s.max_iter);
+  add("stepvalue", s.stepvalue);
+  add("step_values", s.step_values);
+  add("plateau_winsize", s.plateau_winsize);
+  add("average_loss", s.average_loss);
+  add("stagelr", s.stagelr);
+  add("stageiter", s.stageiter);
+  add("eta_min", s.eta_min);
+  add("T_max", s.t_max);
+  add("T_0", s.t_0);
+  add("T_mult", s.t_mult);
+  add("lr_change_epochs", s.lr_change_epochs);
+  add("learning_rate by epoch", s.epoch_learning_rate);
+  add("momentum by epoch", s.epoch_momentum);
+  add("weight_decay by epoch", s.epoch_weight_decay);
+  add("warmup_iter", s.warmup_iter);
+  add("warmup_epochs", s.warmup_epochs);
+  add("warmup_start_lr", s.warmup_start_lr);
+  add("iterations_per_epoch", s.iterations_per_epoch);
+}
+
+}  // namespace
+
+TextTable DescribeNet(const NetSpec& net) {
+  TextTable rows;
+  for (const LayerSpec& layer : net.layers) {
+    if (layer.bottoms.empty() || layer.type == "Accuracy" || layer.type == "Silence") continue;
+    rows.push_back(
+        {AsUtf8(layer.name), AsUtf8(fmt::format("{}({}){}", layer.type, fmt::join(layer.bottoms, ", "),
+                                                std::visit(DescribeOptions{}, layer.options)))});
+  }
+  return rows;
+}
+
+std::optional<std::string> FirstNetDifference(const TextTable& saved, const TextTable& now) {
+  const auto [old_row, new_row] = std::mismatch(saved.begin(), saved.end(), now.begin(), now.end());
+  const auto name = [](TextTable::const_iterator row) { return prototxt::Quoted(CellOf(*row, 0)); };
+  if (old_row == saved.end() && new_row == now.end()) return std::nullopt;
+  if (old_row == saved.end())
+    return fmt::format("the net has a layer {} that the snapshot lacks", name(new_row));
+  if (new_row == now.end())
+    return fmt::format("the snapshot has a layer {} that the net lacks", name(old_row));
+  if (CellOf(*old_row, 0) != CellOf(*new_row, 0)) {
+    return fmt::format("the snapshot has layer {} where the net has {}", name(old_row), name(new_row));
+  }
+  return fmt::format("layer {} is {} in the snapshot but {} in the net", name(new_row), CellOf(*old_row, 1),
+                     CellOf(*new_row, 1));
+}
+
+TextTable DescribeSettings(const RunSpec& run) {
+  TextTable rows;
+  const auto add = [&](std::string_view name, const auto& value) {
+    rows.push_back({std::string(name), fmt::format("{}", value)});
+  };
+  const SolverConfig& solver = run.solver;
+  for (const NumberField& field : NumberFields()) add(field.name, solver.hyper.*field.member);
+  for (const FlagField& field : FlagFields()) add(field.name, solver.hyper.*field.member);
+  DescribeSchedule(solver.schedule, add);
+  add("precision", Name(solver.precision));
+  add("regularization_type", solver.regularization_type == Regularization::kL1 ? "L1" : "L2");
+  add("iter_size", solver.iter_size);
+  add("clip_gradients", solver.clip_gradients);
+  add("max_grad_norm", solver.max_grad_norm);
+  add("skip_nonfinite", solver.skip_nonfinite);
+  add("loss_scale", solver.loss_scale);
+  add("dynamic_loss_scale", solver.dynamic_loss_scale);
+  add("loss_scale_window", solver.loss_scale_window);
+  for (const LayerSpec& layer : run.train_net.layers) {
+    const auto* data = std::get_if<DataOptions>(&layer.options);
+    if (data != nullptr) add(AsUtf8("batch_size of " + layer.name), data->batch_size);
+  }
+  return rows;
+}
+
+std::vector<std::string> ChangedSettings(const TextTable& saved, const TextTable& now) {
+  Metadata before;
+  for (const auto& row : saved) before.emplace(CellOf(row, 0), CellOf(row, 1));
+  std::vector<std::string> changes;
+  for (const auto& row : now) {
+    const auto old = before.find(row[0]);
+    if (old != before.end() && old->second != row[1])
+      changes.push_back(fmt::format("{} {} -> {}", row[0], old->second, row[1]));
+  }
+  return changes;
+}
+
+}  // namespace numagrad::checkpoint

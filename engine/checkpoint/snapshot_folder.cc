@@ -1,0 +1,127 @@
+#include "engine/checkpoint/snapshot_folder.h"
+
+#include <fcntl.h>
+#include <fmt/format.h>
+#include <sys/file.h>
+#include <unistd.h>
+#include <xxhash.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <charconv>
+#include <chrono>
+#include <memory>
+#include <system_error>
+#include <thread>
+
+#include "solver/error.h"
+#include "solver/function_ref.h"
+
+namespace numagrad::checkpoint {
+namespace {
+
+namespace fs = std::filesystem;
+
+fs::path FolderOf(const fs::path& prefix) { return prefix.has_parent_path() ? prefix.parent_path() : "."; }
+
+// Visits the files named <prefix>_iter_<iteration><rest>.
+void ForEachOfPrefix(const fs::path& prefix, FunctionRef<void(int64_t, std::string_view rest)> visit) {
+  const std::string start = prefix.filename().string() + "_iter_";
+  std::error_code error;
+  for (fs::directory_iterator entry(FolderOf(prefix), error), end; !error && entry != end;
+       entry.increment(error)) {
+    const std::string name = entry->path().filename().string();
+    if (!name.starts_with(start)) continue;
+    const std::string_view tail = std::string_view(name).substr(start.size());
+    int64_t iteration = -1;
+    std::from_chars(tail.data(), tail.data() + tail.size(), iteration);
+    const std::string digits = std::to_string(iteration);
+    if (iteration >= 0 && tail.starts_with(digits)) visit(iteration, tail.substr(digits.size()));
+  }
+  if (error && error != std::errc::no_such_file_or_directory) {
+    throw InputError(fmt::format("{}: the snapshot folder cannot be listed: {}.", FolderOf(prefix).string(),
+                                 error.message()));
+  }
+}
+
+// Each prefix has a byte of its folder to lock, which needs no lock file and ends with the process.
+struct flock PrefixLock(int16_t type, int64_t offset) {
+  return {.l_type = type, .l_whence = SEEK_SET, .l_start = offset, .l_len = 1};
+}
+
+int64_t LockOffset(const fs::path& prefix) {
+  const std::string name = prefix.filename().string();
+  return static_cast<int64_t>(XXH3_64bits(name.data(), name.size()) >> 34);
+}
+
+}  // namespace
+
+fs::path SnapshotPath(const fs::path& prefix, int64_t iteration, std::string_view extension) {
+  return fmt::format("{}_iter_{}{}", prefix.string(), iteration, extension);
+}
+
+std::vector<int64_t> ListSnapshots(const fs::path& prefix, std::string_view extension) {
+  std::vector<int64_t> iterations;
+  ForEachOfPrefix(prefix, [&](int64_t iteration, std::string_view rest) {
+    if (rest == extension) iterations.push_back(iteration);
+  });
+  std::sort(iterations.begin(), iterations.end());
+  return iterations;
+}
+
+SnapshotFolder::SnapshotFolder(const fs::path& prefix) : lock_offset_(LockOffset(prefix)) {
+  const fs::path folder = FolderOf(prefix);
+  const auto refuse = [&](const std::string& cause) {
+    throw InputError(fmt::format("{} Set snapshot_prefix to a place that can take the snapshots.", cause));
+  };
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error)
+    refuse(fmt::format("{}: the snapshot folder cannot be created: {}.", folder.string(), error.message()));
+
+  ForEachOfPrefix(prefix, [&](int64_t iteration, std::string_view rest) {
+    if (rest.find(AtomicFile::kTemporaryMark) == std::string_view::npos) return;
+    AtomicFile::RemoveIfAbandoned(SnapshotPath(prefix, iteration, rest));
+  });
+  try {
+    AtomicFile probe(SnapshotPath(prefix, 0, kSafetensors));
+    probe.Write("probe");
+    probe.Sync();
+  } catch (const Error& failure) {
+    refuse(failure.what());
+  }
+
+  descriptor_ = open(folder.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+  if (descriptor_ < 0)
+    refuse(fmt::format("{}: {}.", folder.string(), std::generic_category().message(errno)));
+  // Where the file system has no locks, files are still whole; runs only do not see each other.
+  struct flock lock = PrefixLock(F_RDLCK, lock_offset_);
+  fcntl(descriptor_, F_OFD_SETLK, &lock);
+}
+
+SnapshotFolder::~SnapshotFolder() { close(descriptor_); }
+
+bool SnapshotFolder::HasOtherWriter() const {
+  struct flock lock = PrefixLock(F_WRLCK, lock_offset_);
+  return fcntl(descriptor_, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
+}
+
+void SnapshotFolder::Commit(std::span<AtomicFile* const> files) const {
+  // Another run holds this lock for two renames. Whoever holds it for longer is not worth a lost snapshot.
+  constexpr int kTries = 200;
+  for (int i = 0; i < kTries && flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(5));
+  }
+  {
+    const std::unique_ptr<const int, void (*)(const int*)> unlock(&descriptor_,
+                                                                  [](const int* d) { flock(*d, LOCK_UN); });
+    for (AtomicFile* file : files) file->Commit();
+  }
+  // EINVAL: this file system does not sync folders.
+  if (fsync(descriptor_) != 0 && errno != EINVAL) {
+    const std::string cause = std::generic_category().message(errno);
+    throw Error(fmt::format("{}: its folder cannot be synced: {}.", files.back()->path().string(), cause));
+  }
+}
+
+}  // namespace numagrad::checkpoint

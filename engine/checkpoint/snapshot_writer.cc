@@ -1,0 +1,94 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <system_error>
+
+#include "engine/checkpoint/caffe_file.h"
+#include "engine/checkpoint/caffemodel_writer.h"
+#include "engine/checkpoint/snapshot_folder.h"
+#include "engine/checkpoint/snapshot_format.h"
+#include "engine/checkpoint/snapshots.h"
+#include "solver/error.h"
+
+namespace numagrad {
+
+using checkpoint::AtomicFile;
+using checkpoint::SnapshotPath;
+
+SnapshotWriter::SnapshotWriter(const RunSpec& run, TrainingState& state, Notices& notices)
+    : run_(run),
+      state_(state),
+      notices_(notices),
+      folder_(std::make_unique<checkpoint::SnapshotFolder>(run.snapshot.prefix)) {
+  const std::string prefix = run.snapshot.prefix.string();
+  const uint64_t bytes = checkpoint::CaffemodelBytes(run.train_net.name, state.table());
+  writes_caffemodel_ = bytes <= checkpoint::kMaxCaffeFileBytes;
+  if (!writes_caffemodel_) {
+    notices.Add(
+        fmt::format("The model is too large for a .caffemodel ({} bytes; the format holds 2 GiB), so each "
+                    "snapshot is the .safetensors file alone. --weights reads that too.",
+                    bytes));
+  }
+
+  history_ = checkpoint::ListSnapshots(prefix, checkpoint::kSafetensors);
+  const int64_t start = state.progress().iteration;
+  if (folder_->HasOtherWriter()) {
+    notices.Add(fmt::format(
+        "Another run is writing snapshots to {}. Every file stays whole, but at the same iteration "
+        "the later one replaces the earlier. Give each run its own snapshot_prefix.",
+        prefix));
+  } else if (start == 0 && !history_.empty() && history_.back() > 0) {
+    notices.Add(
+        fmt::format("{} has snapshots of an earlier run, up to iteration {}. This run replaces those that it "
+                    "reaches; --snapshot auto would continue from the newest.",
+                    prefix, history_.back()));
+  }
+  // Later ones are another run's, or damaged: not ours to delete, nor to count as kept.
+  std::erase_if(history_, [&](int64_t iteration) { return iteration > start; });
+}
+
+SnapshotWriter::~SnapshotWriter() = default;
+
+std::vector<std::filesystem::path> SnapshotWriter::Save() {
+  const int64_t iteration = state_.progress().iteration;
+  AtomicFile snapshot(SnapshotPath(run_.snapshot.prefix, iteration, checkpoint::kSafetensors));
+  checkpoint::WriteSnapshot(run_, state_, snapshot);
+  std::vector<AtomicFile*> files = {&snapshot};
+
+  std::optional<AtomicFile> model;
+  if (writes_caffemodel_) {
+    try {
+      model.emplace(SnapshotPath(run_.snapshot.prefix, iteration, checkpoint::kCaffemodel));
+      checkpoint::WriteCaffemodel(run_.train_net.name, state_, *model);
+    } catch (const Error& error) {
+      model.reset();
+      folder_->Commit(files);
+      throw Error(fmt::format("{} The run can resume from {}.", error.what(), snapshot.path().string()));
+    }
+    // First, so that a snapshot that a resume can find has its .caffemodel.
+    files.insert(files.begin(), &*model);
+  }
+  folder_->Commit(files);
+
+  if (run_.snapshot.keep > 0) {
+    if (history_.empty() || history_.back() != iteration) history_.push_back(iteration);
+    Prune();
+  }
+  if (model) return {snapshot.path(), model->path()};
+  return {snapshot.path()};
+}
+
+void SnapshotWriter::Prune() {
+  // A file of an iteration that both runs have passed may be the other's newest.
+  if (folder_->HasOtherWriter()) return;
+  while (std::ssize(history_) > run_.snapshot.keep) {
+    for (const std::string_view extension : {checkpoint::kCaffemodel, checkpoint::kSafetensors}) {
+      std::error_code error;
+      std::filesystem::remove(SnapshotPath(run_.snapshot.prefix, history_.front(), extension), error);
+      if (error) notices_.Add(fmt::format("An old snapshot cannot be deleted: {}.", error.message()));
+    }
+    history_.erase(history_.begin());
+  }
+}
+
+}  // namespace numagrad

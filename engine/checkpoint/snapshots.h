@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/config/run_spec.h"
+#include "engine/training_state.h"
+#include "solver/notices.h"
+
+namespace numagrad {
+
+// Finds what `--snapshot` names, a file or "auto", and checks that it is whole. An empty `request` is "auto"
+// if the solver file asks for that. Gives `run` the snapshot's seed, so call it before the engine is built.
+// Without a result, training starts afresh. Throws InputError.
+std::optional<std::filesystem::path> FindSnapshot(const std::string& request, RunSpec& run, Notices& notices);
+
+// From our .safetensors or Caffe's .solverstate. Says which settings have changed since. Throws InputError,
+// with the first difference, for another net or rule.
+void RestoreSnapshot(const std::filesystem::path& file, const RunSpec& run, TrainingState& state,
+                     Notices& notices);
+
+namespace checkpoint {
+class SnapshotFolder;
+}  // namespace checkpoint
+
+// Writes a run's snapshots, and deletes its old ones if it was asked to.
+class SnapshotWriter {
+ public:
+  // Creates the folder, and throws InputError if it cannot be written. The arguments must outlive this.
+  // `state` is where training will start: restored already, if the run resumes.
+  SnapshotWriter(const RunSpec& run, TrainingState& state, Notices& notices);
+  ~SnapshotWriter();
+
+  // Returns the files. Throws Error if the disk is full or a weight is not finite; earlier
+  // snapshots then stay as they were.
+  std::vector<std::filesystem::path> Save();
+
+ private:
+  void Prune();
+
+  const RunSpec& run_;
+  TrainingState& state_;
+  Notices& notices_;
+  std::unique_ptr<checkpoint::SnapshotFolder> folder_;
+  bool writes_caffemodel_ = true;
+  std::vector<int64_t> history_;  // The iterations that this run saved or continues from, oldest first.
+};
+
+}  // namespace numagrad

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+
+#include "engine/net/param_table.h"
+#include "solver/notices.h"
+
+namespace numagrad {
+
+// Loads each file, a .caffemodel or a snapshot's .safetensors, by layer name and blob position. Says which
+// layers it loaded, skipped and left to their fillers. Throws InputError for a damaged file, a shape that
+// differs, or a file that matches no layer of a net that has parameters.
+void LoadWeights(std::span<const std::filesystem::path> files, ParamAccess& params, Notices& notices);
+
+}  // namespace numagrad
