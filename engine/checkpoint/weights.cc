@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <sstream>
 #include <unordered_map>
 
 #include "engine/checkpoint/caffe_file.h"
@@ -183,6 +184,15 @@ void LoadWeights(std::span<const std::filesystem::path> files, ParamAccess& para
   if (const auto left = loader.Layers(/*only_unloaded=*/true); !left.empty()) {
     notices.Add(fmt::format("No weights were given for {}: left to their fillers.", CountAndNames(left)));
   }
+}
+
+std::vector<std::filesystem::path> SplitWeightFiles(const std::string& list) {
+  std::error_code ignored;
+  if (std::filesystem::exists(list, ignored)) return {list};
+  std::vector<std::filesystem::path> files;
+  std::istringstream stream(list);
+  for (std::string file; std::getline(stream, file, ',');) files.emplace_back(file);
+  return files;
 }
 
 }  // namespace numagrad

@@ -2,6 +2,8 @@
 
 #include <filesystem>
 #include <span>
+#include <string>
+#include <vector>
 
 #include "engine/net/param_table.h"
 #include "solver/notices.h"
@@ -12,5 +14,8 @@ namespace numagrad {
 // layers it loaded, skipped and left to their fillers. Throws InputError for a damaged file, a shape that
 // differs, or a file that matches no layer of a net that has parameters.
 void LoadWeights(std::span<const std::filesystem::path> files, ParamAccess& params, Notices& notices);
+
+// Caffe's "a.caffemodel,b.caffemodel". A file whose own name has a comma stays whole.
+std::vector<std::filesystem::path> SplitWeightFiles(const std::string& list);
 
 }  // namespace numagrad
