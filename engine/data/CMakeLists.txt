@@ -6,7 +6,7 @@ pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET GLOBAL lmdb)
 pkg_search_module(HDF5 REQUIRED IMPORTED_TARGET GLOBAL hdf5-serial hdf5)
 
 numagrad_library(data
-  SOURCES array_file.cc caffe_formats.cc data_file.cc data_set.cc exif.cc feed.cc file_list.cc
+  SOURCES array_file.cc caffe_formats.cc child_process.cc convert.cc data_file.cc data_set.cc exif.cc feed.cc file_list.cc
           hdf5_file.cc hdf5_source.cc idx.cc image.cc image_source.cc jpeg_codec.cc lmdb_index.cc
           lmdb_source.cc lmdb_writer.cc npy.cc open_source.cc png_codec.cc record.cc resize.cc transformer.cc
   PUBLIC numagrad_numa

@@ -3,9 +3,12 @@
 #include <fmt/format.h>
 #include <hdf5.h>
 
+#include <algorithm>
+#include <functional>
 #include <mutex>
 #include <utility>
 
+#include "engine/data/child_process.h"
 #include "engine/data/data_file.h"
 #include "engine/data/record.h"
 #include "solver/error.h"
@@ -87,15 +90,61 @@ Hdf5Id OpenHdf5DataSet(hid_t file, const std::string& name) {
   return data_set;
 }
 
+// Empty unless the data set is stored in chunks.
+std::vector<hsize_t> ChunkShape(hid_t data_set, size_t rank) {
+  const Hdf5Id creation(H5Dget_create_plist(data_set));
+  if (H5Pget_layout(creation.get()) != H5D_CHUNKED) return {};
+  std::vector<hsize_t> chunk(rank);
+  CheckedHdf5(H5Pget_chunk(creation.get(), static_cast<int>(rank), chunk.data()));
+  for (hsize_t& size : chunk) size = std::max<hsize_t>(size, 1);
+  return chunk;
+}
+
+// The library would read what is missing as zeros.
+bool IsWhollyStored(hid_t data_set, hid_t space, const std::vector<hsize_t>& dims) {
+  const Hdf5Id creation(H5Dget_create_plist(data_set));
+  if (H5Pget_layout(creation.get()) == H5D_VIRTUAL) return true;
+  const std::vector<hsize_t> chunk = ChunkShape(data_set, dims.size());
+  if (chunk.empty()) {
+    const Hdf5Id type(H5Dget_type(data_set));
+    const auto values = static_cast<hsize_t>(CheckedHdf5(H5Sget_simple_extent_npoints(space)));
+    return H5Dget_storage_size(data_set) == values * H5Tget_size(type.get());
+  }
+  hsize_t needed = 1;
+  for (size_t i = 0; i < dims.size(); ++i) needed *= (dims[i] + chunk[i] - 1) / chunk[i];
+  hsize_t stored = 0;
+  CheckedHdf5(H5Dget_num_chunks(data_set, space, &stored));
+  return stored == needed;
+}
+
 Shape Hdf5Shape(hid_t data_set, const std::string& name) {
   const Hdf5Id space(H5Dget_space(data_set));
   std::vector<hsize_t> dims(CheckedHdf5(H5Sget_simple_extent_ndims(space.get())));
-  CheckedHdf5(H5Sget_simple_extent_dims(space.get(), dims.data(), nullptr));
+  std::vector<hsize_t> limits(dims.size());
+  CheckedHdf5(H5Sget_simple_extent_dims(space.get(), dims.data(), limits.data()));
   if (dims.empty() || dims[0] > hsize_t{1} << 40) {
     throw InputError(fmt::format("data set {:?} has no first axis that counts samples.", name));
   }
   CheckSampleShape(Shape(dims.begin() + 1, dims.end()));
+  if (!std::equal(dims.begin(), dims.end(), limits.begin(), std::less_equal()) ||
+      !IsWhollyStored(data_set, space.get(), dims)) {
+    throw InputError(
+        fmt::format("data set {:?} is damaged, or was not written to its end: it does not hold {}.", name,
+                    SampleShapeText({dims.begin(), dims.end()})));
+  }
   return {dims.begin(), dims.end()};
+}
+
+void ReadHdf5Row(hid_t data_set, const Shape& shape, int64_t row, std::vector<float>& values) {
+  values.resize(Count(std::span(shape).subspan(1)));
+  std::vector<hsize_t> start(shape.size(), 0);
+  std::vector<hsize_t> count(shape.begin(), shape.end());
+  start[0] = static_cast<hsize_t>(row);
+  count[0] = 1;
+  const Hdf5Id in(H5Dget_space(data_set));
+  const Hdf5Id out(H5Screate_simple(static_cast<int>(count.size()), count.data(), nullptr));
+  CheckedHdf5(H5Sselect_hyperslab(in.get(), H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr));
+  CheckedHdf5(H5Dread(data_set, H5T_NATIVE_FLOAT, out.get(), in.get(), H5P_DEFAULT, values.data()));
 }
 
 }  // namespace
@@ -115,8 +164,26 @@ bool Hdf5File::HasSignature(const std::filesystem::path& path) {
   return false;
 }
 
-Hdf5File::Hdf5File(const std::filesystem::path& path, std::span<const std::string> names) {
+void Hdf5File::Rehearse(const std::filesystem::path& path, std::span<const std::string> names,
+                        bool every_chunk) {
   if (!HasSignature(path)) throw InputError(WrongKindOfData(DataFile(path), "an HDF5 file"));
+  const auto lock =
+      LockHdf5();  // The child must not inherit the library in the middle of another thread's call.
+  const bool survived = RunInChildProcess([&] {
+    const Hdf5Id file = OpenHdf5ForReading(path);
+    std::vector<float> values;
+    for (const std::string& name : names) {
+      const Hdf5Id data_set = OpenHdf5DataSet(file.get(), name);
+      const Shape shape = Hdf5Shape(data_set.get(), name);
+      const std::vector<hsize_t> chunk = ChunkShape(data_set.get(), shape.size());
+      const int64_t step = every_chunk && !chunk.empty() ? static_cast<int64_t>(chunk[0]) : shape[0];
+      for (int64_t row = 0; row < shape[0]; row += step) ReadHdf5Row(data_set.get(), shape, row, values);
+    }
+  });
+  if (!survived) throw InputError("the HDF5 file is damaged: the HDF5 library crashes or hangs on it.");
+}
+
+Hdf5File::Hdf5File(const std::filesystem::path& path, std::span<const std::string> names) {
   const auto lock = LockHdf5();
   Handles handles{OpenHdf5ForReading(path), {}};
   for (const std::string& name : names) {
@@ -132,19 +199,8 @@ Hdf5File::~Hdf5File() {
 }
 
 void Hdf5File::Read(size_t data_set, int64_t row, std::vector<float>& values) const {
-  const Shape& shape = shapes_[data_set];
-  values.resize(Count(std::span(shape).subspan(1)));
-  std::vector<hsize_t> start(shape.size(), 0);
-  std::vector<hsize_t> count(shape.begin(), shape.end());
-  start[0] = static_cast<hsize_t>(row);
-  count[0] = 1;
-
   const auto lock = LockHdf5();
-  const hid_t id = handles_->data_sets[data_set].get();
-  const Hdf5Id in(H5Dget_space(id));
-  const Hdf5Id out(H5Screate_simple(static_cast<int>(count.size()), count.data(), nullptr));
-  CheckedHdf5(H5Sselect_hyperslab(in.get(), H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr));
-  CheckedHdf5(H5Dread(id, H5T_NATIVE_FLOAT, out.get(), in.get(), H5P_DEFAULT, values.data()));
+  ReadHdf5Row(handles_->data_sets[data_set].get(), shapes_[data_set], row, values);
 }
 
 }  // namespace numagrad

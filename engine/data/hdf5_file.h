@@ -17,6 +17,11 @@ class Hdf5File {
  public:
   static bool HasSignature(const std::filesystem::path& path);
 
+  // Opens the file in a child process, and reads the first row, or else a row of every chunk. The library
+  // trusts what it reads, and some flipped bits crash it; this way they are an InputError.
+  static void Rehearse(const std::filesystem::path& path, std::span<const std::string> names,
+                       bool every_chunk);
+
   Hdf5File(const std::filesystem::path& path, std::span<const std::string> names);
   ~Hdf5File();
 

@@ -7,6 +7,7 @@
 #include <mutex>
 
 #include "engine/data/context.h"
+#include "engine/data/data_file.h"
 #include "engine/data/file_list.h"
 #include "engine/data/hdf5_file.h"
 #include "solver/error.h"
@@ -22,7 +23,12 @@ class Hdf5Source : public Source {
   explicit Hdf5Source(std::span<const std::string> tops) : tops_(tops.begin(), tops.end()) {}
 
   void Add(const std::filesystem::path& path) {
-    Part part{path, size_, InContext(path, [&] { return Hdf5File(path, tops_).shapes(); })};
+    Part part{path, size_, {}};
+    InContext(path, [&] {
+      bytes_ += DataFile(path).size();
+      Hdf5File::Rehearse(path, tops_, bytes_ <= kSmallDataBytes);
+      part.shapes = Hdf5File(path, tops_).shapes();
+    });
     const int64_t rows = part.shapes[0][0];
     for (size_t i = 0; i < tops_.size(); ++i) {
       Shape expected = parts_.empty() ? part.shapes[i] : parts_[0].shapes[i];
@@ -83,6 +89,7 @@ class Hdf5Source : public Source {
   std::vector<std::string> tops_;
   std::vector<Part> parts_;
   int64_t size_ = 0;
+  uint64_t bytes_ = 0;
   mutable std::mutex mutex_;
   mutable std::list<OpenPart> open_;  // Oldest first.
 };

@@ -36,11 +36,11 @@ ImageFormat ImageFormatOf(std::span<const uint8_t> file) {
   throw InputError(WrongKindOfData(head, "a JPEG or PNG image"));
 }
 
-void DecodeImage(std::span<const uint8_t> file, int64_t channels, Sample& image) {
+int64_t DecodeImage(std::span<const uint8_t> file, int64_t channels, Sample& image) {
   if (channels != 0 && channels != 1 && channels != 3) {
     throw InputError(fmt::format("an image can be decoded to 1 or 3 channels, not {}.", channels));
   }
-  (ImageFormatOf(file) == ImageFormat::kJpeg ? DecodeJpeg : DecodePng)(file, channels, image);
+  return (ImageFormatOf(file) == ImageFormat::kJpeg ? DecodeJpeg : DecodePng)(file, channels, image);
 }
 
 std::vector<uint8_t> EncodeImage(const Sample& image, ImageFormat format) {
@@ -89,6 +89,14 @@ std::vector<std::filesystem::path> FindImages(const std::filesystem::path& folde
   }
   std::sort(images.begin(), images.end());
   return images;
+}
+
+void NoteOtherFiles(const std::filesystem::path& folder, const std::vector<std::filesystem::path>& others,
+                    Notices& notices) {
+  if (!others.empty()) {
+    notices.Add(fmt::format("{}: passed over {} files that are not named .jpg, .jpeg or .png, such as {}.",
+                            folder.string(), others.size(), others.front().string()));
+  }
 }
 
 }  // namespace numagrad

@@ -8,6 +8,7 @@
 
 #include "engine/data/data_file.h"
 #include "engine/data/record.h"
+#include "solver/notices.h"
 
 namespace numagrad {
 
@@ -21,7 +22,8 @@ ImageFormat ImageFormatOf(std::span<const uint8_t> file);
 // Decodes as OpenCV does for Caffe: to 8-bit grey or BGR pixels, without alpha, turned upright by a JPEG's
 // Exif orientation. `channels` is 1, 3, or 0 for grey only if the image is. Throws InputError if it is
 // damaged.
-void DecodeImage(std::span<const uint8_t> file, int64_t channels, Sample& image);
+// Returns the channels that 0 would give.
+int64_t DecodeImage(std::span<const uint8_t> file, int64_t channels, Sample& image);
 
 // `image` holds grey or BGR pixels. JPEG is written at quality 95.
 std::vector<uint8_t> EncodeImage(const Sample& image, ImageFormat format);
@@ -36,5 +38,9 @@ bool MentionsImage(std::string_view text);
 // hidden files and folders, and appends all other files to `others`.
 std::vector<std::filesystem::path> FindImages(const std::filesystem::path& folder,
                                               std::vector<std::filesystem::path>& others);
+
+// Says how many such files there were, if any.
+void NoteOtherFiles(const std::filesystem::path& folder, const std::vector<std::filesystem::path>& others,
+                    Notices& notices);
 
 }  // namespace numagrad

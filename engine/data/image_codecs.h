@@ -10,8 +10,8 @@ namespace numagrad {
 
 // The halves of DecodeImage and EncodeImage. Both libraries want their error handlers never to return. Ours
 // throw, which the x86-64 ABI's unwind tables let pass through C code, so that destructors free the decoder.
-void DecodeJpeg(std::span<const uint8_t> file, int64_t channels, Sample& image);
-void DecodePng(std::span<const uint8_t> file, int64_t channels, Sample& image);
+int64_t DecodeJpeg(std::span<const uint8_t> file, int64_t channels, Sample& image);
+int64_t DecodePng(std::span<const uint8_t> file, int64_t channels, Sample& image);
 std::vector<uint8_t> EncodeJpeg(const Sample& image);
 std::vector<uint8_t> EncodePng(const Sample& image);
 

@@ -196,10 +196,7 @@ std::unique_ptr<Source> OpenImageFolder(const std::filesystem::path& folder, Not
     throw InputError(folder.string() +
                      ": it has no images in folders. Give each class a folder of JPEG or PNG files.");
   }
-  if (!others.empty()) {
-    notices.Add(fmt::format("{}: passed over {} files that are not named .jpg, .jpeg or .png, such as {}.",
-                            folder.string(), others.size(), others.front().string()));
-  }
+  NoteOtherFiles(folder, others, notices);
   auto source =
       std::make_unique<ImageSource>(folder, std::move(entries), std::vector{prefix, prefix}, classes);
   source->CheckFiles();

@@ -72,7 +72,7 @@ void ConvertCmyk(int64_t channels, Sample& image) {
 
 }  // namespace
 
-void DecodeJpeg(std::span<const uint8_t> file, int64_t channels, Sample& image) {
+int64_t DecodeJpeg(std::span<const uint8_t> file, int64_t channels, Sample& image) {
   JpegCodec<jpeg_decompress_struct> codec;
   jpeg_decompress_struct& jpeg = codec.state();
   jpeg.err->emit_message = OnJpegMessage;
@@ -86,7 +86,8 @@ void DecodeJpeg(std::span<const uint8_t> file, int64_t channels, Sample& image) 
     orientation = ExifOrientation({marker->data, marker->data_length});
   }
 
-  if (channels == 0) channels = jpeg.num_components == 1 ? 1 : 3;
+  const int64_t own_channels = jpeg.num_components == 1 ? 1 : 3;
+  if (channels == 0) channels = own_channels;
   const bool cmyk = jpeg.num_components == 4;
   jpeg.out_color_space = channels == 1 ? JCS_GRAYSCALE : JCS_EXT_BGR;
   if (cmyk) jpeg.out_color_space = JCS_CMYK;
@@ -99,6 +100,7 @@ void DecodeJpeg(std::span<const uint8_t> file, int64_t channels, Sample& image) 
   jpeg_finish_decompress(&jpeg);
   if (cmyk) ConvertCmyk(channels, image);
   MakeUpright(orientation, image);
+  return own_channels;
 }
 
 std::vector<uint8_t> EncodeJpeg(const Sample& image) {

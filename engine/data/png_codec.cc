@@ -36,7 +36,7 @@ struct PngReader {
 
 }  // namespace
 
-void DecodePng(std::span<const uint8_t> file, int64_t channels, Sample& image) {
+int64_t DecodePng(std::span<const uint8_t> file, int64_t channels, Sample& image) {
   const PngReader reader;
   if (reader.info == nullptr) throw std::bad_alloc();
   png_structp png = reader.png;
@@ -62,6 +62,7 @@ void DecodePng(std::span<const uint8_t> file, int64_t channels, Sample& image) {
     for (int64_t y = 0; y < height; ++y) png_read_row(png, &image.bytes[y * width * image.shape[0]], nullptr);
   }
   png_read_end(png, nullptr);
+  return colour ? 3 : 1;
 }
 
 std::vector<uint8_t> EncodePng(const Sample& image) {

@@ -17,10 +17,10 @@ namespace {
 enum Draw : uint64_t { kDrawTop, kDrawLeft, kDrawMirror, kDrawRegion };
 
 // Any sample seen as an image: other ranks are one row of pixels.
-struct Extent {
+struct Grid {
   int64_t channels = 1, height = 1, width = 1;
 
-  explicit Extent(const Shape& shape) {
+  explicit Grid(const Shape& shape) {
     if (shape.empty()) return;
     channels = shape[0];
     if (shape.size() == 3) height = shape[1];
@@ -64,22 +64,22 @@ Region RandomRegion(const Transform& t, int64_t height, int64_t width, RandomKey
 }
 
 void CheckPerChannel(const std::vector<float>& values, std::string_view name, const Shape& shape) {
-  const int64_t channels = Extent(shape).channels;
+  const int64_t channels = Grid(shape).channels;
   if (values.size() <= 1 || std::ssize(values) == channels) return;
   throw InputError(
       fmt::format("there are {} {} values for samples of shape {}. Give one, or one a channel ({}).",
                   values.size(), name, SampleShapeText(shape), channels));
 }
 
-std::vector<float> RepeatAlongRow(const std::vector<float>& values, float absent, const Extent& extent) {
-  std::vector<float> row(extent.width * extent.channels, absent);
+std::vector<float> RepeatAlongRow(const std::vector<float>& values, float absent, const Grid& grid) {
+  std::vector<float> row(grid.width * grid.channels, absent);
   for (size_t i = 0; !values.empty() && i < row.size(); ++i) row[i] = values[i % values.size()];
   return row;
 }
 
 // Copies `count` pixels of one row, from (y, x) on, and interleaves their channels.
 template <typename T>
-void GatherPixels(const T* values, bool interleaved, const Extent& in, int64_t y, int64_t x, int64_t count,
+void GatherPixels(const T* values, bool interleaved, const Grid& in, int64_t y, int64_t x, int64_t count,
                   float* out) {
   const int64_t first = y * in.width + x;
   if (interleaved || in.channels == 1 || in.height * in.width == 1) {
@@ -93,7 +93,7 @@ void GatherPixels(const T* values, bool interleaved, const Extent& in, int64_t y
 }
 
 // One row of the result, from (y, x) on. What lies outside the sample is zero.
-void GatherRow(const Sample& sample, const Extent& in, int64_t y, int64_t x, int64_t width, float* out) {
+void GatherRow(const Sample& sample, const Grid& in, int64_t y, int64_t x, int64_t width, float* out) {
   const int64_t begin = std::max<int64_t>(x, 0);
   const int64_t count = y >= 0 && y < in.height ? std::min(x + width, in.width) - begin : 0;
   if (count < width) std::fill_n(out, width * in.channels, 0.0f);
@@ -140,24 +140,23 @@ Shape TransformedShape(const Transform& t, const Shape& stored) {
 Transformer::Transformer(Transform transform, const Shape& stored, Notices& notices)
     : transform_(std::move(transform)), stored_(stored), shape_(TransformedShape(transform_, stored)) {
   if (!transform_.mean_file.empty()) LoadMeanFile(notices);
-  mean_row_ = RepeatAlongRow(transform_.mean, 0, Extent(shape_));
-  scale_row_ = RepeatAlongRow(transform_.scale, 1, Extent(shape_));
+  mean_row_ = RepeatAlongRow(transform_.mean, 0, Grid(shape_));
+  scale_row_ = RepeatAlongRow(transform_.scale, 1, Grid(shape_));
 }
 
 void Transformer::LoadMeanFile(Notices& notices) {
   const std::string name = transform_.mean_file.string();
   const Sample mean = ReadMeanFile(transform_.mean_file);
-  const Extent extent(mean.shape);
+  const Grid grid(mean.shape);
   const bool sizes_vary = transform_.shorter_side > 0 || transform_.crop == Transform::Crop::kRandomResized;
   const Shape wanted = stored_.size() == 3 ? ResizedShape(transform_, stored_) : stored_;
-  const Extent in(wanted);
-  if (extent.channels != in.channels ||
-      (!sizes_vary && (extent.height != in.height || extent.width != in.width))) {
+  const Grid in(wanted);
+  if (grid.channels != in.channels || (!sizes_vary && (grid.height != in.height || grid.width != in.width))) {
     throw InputError(fmt::format("{}: the mean has shape {}, but the samples have {} before the crop.", name,
                                  SampleShapeText(mean.shape), SampleShapeText(wanted)));
   }
 
-  const int64_t area = extent.height * extent.width;
+  const int64_t area = grid.height * grid.width;
   transform_.mean.clear();
   for (auto plane = mean.floats.begin(); plane != mean.floats.end(); plane += area) {
     transform_.mean.push_back(
@@ -171,7 +170,7 @@ void Transformer::LoadMeanFile(Notices& notices) {
   // The padding has no mean of its own, and takes each channel's average.
   const int64_t pad = transform_.pad;
   const int64_t width = in.width + 2 * pad;
-  mean_image_ = RepeatAlongRow(transform_.mean, 0, Extent({in.channels, (in.height + 2 * pad) * width}));
+  mean_image_ = RepeatAlongRow(transform_.mean, 0, Grid({in.channels, (in.height + 2 * pad) * width}));
   for (int64_t y = 0; y < in.height; ++y) {
     GatherRow(mean, in, y, 0, in.width, &mean_image_[((y + pad) * width + pad) * in.channels]);
   }
@@ -211,8 +210,8 @@ void Transformer::Apply(Sample& sample, RandomKey key, float* out, Sample& spare
   CheckSize(sample.shape);
   if (Resizes(transform_)) Resize(sample, key, spare);
 
-  const Extent in(sample.shape);
-  const Extent result(shape_);
+  const Grid in(sample.shape);
+  const Grid result(shape_);
   const int64_t pad = transform_.pad;
   const auto start = [&](int64_t slack, Draw draw) {
     return transform_.crop == Transform::Crop::kCentre ? slack / 2 : key.Below(draw, slack + 1);

@@ -17,7 +17,6 @@ class RecordingWorkers : public Workers {
   int domains() const override { return 2; }
   int threads(int /*domain*/) const override { return 1; }
   void Run(FunctionRef<void(Worker)> /*job*/) override { FAIL() << "a feed has threads of its own"; }
-  void Barrier(Worker /*worker*/) override { FAIL() << "a feed has threads of its own"; }
   Buffer Allocate(int domain, size_t bytes) override {
     allocated.at(domain) += bytes;
     return Buffer(bytes);
