@@ -8,6 +8,7 @@
 #include "solver/simd/float_mode.h"
 
 namespace numagrad {
+
 namespace {
 
 // Below this many parameters a domain, new weights are better left in the cache for the next forward pass.
@@ -33,6 +34,7 @@ class Driver::PieceView {
         arrays_(driver.shards_.arrays(index)),
         precision_(driver.shards_.PrecisionOf(tensor_)) {
     FindGradients();
+    
     if (!has_gradient()) return;
     driver.shards_.LocateWeights(index, weights_, operands_);
     const TensorGroup& group = driver.shards_.groups()[tensor_.group];
@@ -42,8 +44,8 @@ class Driver::PieceView {
     operands_.gradient_scale = ToFloat(group.hyper.maximize ? -driver.current_.scale : driver.current_.scale);
     if (driver.family_.DecaysGradient(group.hyper)) {
       const bool l1 = driver.config_.regularization_type == Regularization::kL1;
-      (l1 ? operands_.l1_decay : operands_.l2_decay) =
-          ToFloat(driver.scheduled_[tensor_.group].weight_decay * tensor_.decay_mult);
+      operands_.decay_rate = ToFloat(driver.scheduled_[tensor_.group].weight_decay * tensor_.decay_mult);
+      if (operands_.decay_rate != 0) operands_.decay = l1 ? Decay::kL1 : Decay::kL2;
     }
   }
 
@@ -64,7 +66,7 @@ class Driver::PieceView {
   void PrepareStores() {
     // A line that the step has just read is in the cache already.
     const bool reads_weights = precision_ != Precision::kMixed || operands_.notice_edits;
-    if (driver_.streams_) operands_.cached_weights = reads_weights ? 1 : 0;
+    if (driver_.streams_ ) operands_.cached_weights = reads_weights ? 1 : 0;
     if (precision_ != Precision::kCompact) return;
 
     // A multiply-shift hash of the element's index, drawn anew for each step and tensor: uniform for each
@@ -233,12 +235,34 @@ void Driver::RecordSquares(int piece, const TensorSquares& squares) {
   squares_[2 + 2 * tensor] = squares.other.Value();
 }
 
+// A small tensor takes about as long as a few cache misses, and the tensors before it have swept its records
+// out of the cache. Each record leads to the next, so they are fetched in stages.
+void Driver::PrefetchRecords(std::span<const int> upcoming) const {
+  if (upcoming.size() < 3) return;
+  const auto prefetch = [](const auto& record) {
+    const auto* bytes = reinterpret_cast<const std::byte*>(&record);
+    for (size_t at = 0; at < sizeof(record); at += 64) __builtin_prefetch(bytes + at);
+    __builtin_prefetch(bytes + sizeof(record) - 1);
+  };
+  const std::span<const Piece> pieces = shards_.plan().pieces();
+  
+  prefetch(pieces[upcoming[2]]);
+  prefetch(shards_.arrays(upcoming[2]));
+  const int tensor = pieces[upcoming[1]].tensor;
+  prefetch(shards_.tensors()[tensor]);
+  prefetch(missed_[tensor]);
+  prefetch(current_.gradients[tensor * options_.gradient_sources]);
+  prefetch(shards_.tensors()[pieces[upcoming[0]].tensor].weights[0]);
+}
+
 void Driver::UpdateShare(Worker worker) {
   const SolverFloatMode mode;
   StepContext last;
   Update update;
-  for (const int index : shards_.plan().PieceIndicesOf(worker)) {
-    PieceView view(*this, index);
+  const std::span<const int> share = shards_.plan().PieceIndicesOf(worker);
+  for (size_t i = 0; i < share.size(); ++i) {
+     PrefetchRecords(share.subspan(i + 1));
+    PieceView view(*this, share[i]);
     const int tensor = view.piece().tensor;
     if (!view.has_gradient()) {
       if (view.piece().begin == 0) ++missed_[tensor];

@@ -48,6 +48,7 @@ class Driver {
   void MeasureShare(Worker worker, bool gradient, bool tensors);
   void RecordSquares(int piece, const TensorSquares& squares);
   void UpdateShare(Worker worker);
+  void PrefetchRecords(std::span<const int> upcoming) const;
   double ClipFactor(double norm) const;
   StepContext ContextOf(int tensor) const;
 

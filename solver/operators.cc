@@ -82,7 +82,8 @@ class Call {
     void* weight = weights[piece.tensor].data();
     Operands operands = {.gradients = &gradient,
                          .gradient_count = 1,
-                         .l2_decay = ToFloat(l2_decay),
+                         .decay = l2_decay == 0 ? Decay::kNone : Decay::kL2,
+                         .decay_rate = ToFloat(l2_decay),
                          .weights = &weight,
                          .weight_count = 1,
                          .cached_weights = 1};

@@ -1,10 +1,14 @@
 #include "solver/shards.h"
 
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <cstring>
 #include <iterator>
 #include <utility>
 
+#include "solver/error.h"
 #include "solver/simd/float_mode.h"
 
 namespace numagrad {
@@ -46,22 +50,44 @@ int Shards::ElementBytes(const TensorSpec& tensor, int kind, SlotSet slots) cons
   return slots[kind] ? StateBytes(PrecisionOf(tensor)) : 0;
 }
 
+PieceArrays Shards::CallerArrays(const TensorSpec& tensor, const Piece& piece) const {
+  PieceArrays arrays;
+  for (const CallerArray& given : tensor.arrays) {
+    std::vector<std::string_view> names;
+    for (int kind = 0; kind <= PieceArrays::kMaster; ++kind) {
+      const int bytes = ElementBytes(tensor, kind, groups_[tensor.group].slots_held);
+      if (bytes == 0) continue;
+      names.push_back(ArrayName(*Describe(config_.rule).family, kind));
+      if (names.back() != given.name) continue;
+      if (given.data == nullptr && tensor.size > 0) {
+        throw InputError(fmt::format("Tensor \"{}\" has a null pointer for its \"{}\".", tensor.name, given.name));
+      }
+      arrays.array[kind] = static_cast<std::byte*>(given.data) + piece.begin * bytes;
+    }
+    if (std::find(names.begin(), names.end(), given.name) == names.end()) {
+      throw InputError(fmt::format("Tensor \"{}\" has no array \"{}\"; it has [{}].", tensor.name, given.name, fmt::join(names, ", ")));
+    }
+  }
+  return arrays;
+}
+
 void Shards::AddTensors(std::vector<TensorSpec> tensors) {
   const std::vector<Piece> pieces = plan_.Deal(tensors);
   std::vector<Request> requests;
-  int index = static_cast<int>(arrays_.size());
-  for (const Piece& piece : pieces) {
+  std::vector<PieceArrays> arrays;
+ for (const Piece& piece : pieces) {
+ const int index = static_cast<int>(arrays_.size() + arrays.size());
     const TensorSpec& tensor = tensors[piece.tensor - tensors_.size()];
+ const PieceArrays& given = arrays.emplace_back(CallerArrays(tensor, piece));
     for (int kind = 0; kind < PieceArrays::kCount; ++kind) {
       const int64_t bytes = piece.size() * ElementBytes(tensor, kind, groups_[tensor.group].slots_held);
-      if (bytes > 0) requests.push_back({index, piece.worker.domain, kind, bytes});
-    }
-    ++index;
+      if (bytes > 0 && given.array[kind] == nullptr) requests.push_back({index, piece.worker.domain, kind, bytes});
+}
   }
   Allocate(requests);
 
   plan_.Add(tensors, pieces);
-  arrays_.resize(index);
+  arrays_.insert(arrays_.end(), arrays.begin(), arrays.end());
   std::move(tensors.begin(), tensors.end(), std::back_inserter(tensors_));
   Install(requests);
 }

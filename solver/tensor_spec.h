@@ -15,6 +15,13 @@ struct Home {
   int domain = 0;
 };
 
+// A whole tensor's worth of master or state that the caller keeps, at any alignment. State is Bf16 in compact and
+// otherwise float; the master is float in mixed, and its 16-bit lower half in split.
+struct CallerArray {
+  std::string name;  // "master" or a state slot's.
+  void* data = nullptr;
+};
+
 // A tensor of the caller's, which must outlive the solver's use of it.
 struct TensorSpec {
   std::string name;
@@ -38,6 +45,9 @@ struct TensorSpec {
 
   // In ascending order from 0; rounded up to whole blocks. Default: spread in proportion to threads.
   std::vector<Home> homes;
+
+ // Used as they are, in place of memory of the solver's own: never initialized, and not among its ShardBuffers.
+ std::vector<CallerArray> arrays;
 };
 
 }  // namespace numagrad

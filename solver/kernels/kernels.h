@@ -12,6 +12,8 @@ namespace numagrad {
 
 inline constexpr int kPrecisions = 4;
 
+enum class Decay { kNone, kL2, kL1 };
+
 // Where a stretch of one tensor lies, and how its gradient is prepared. Element i of each array belongs
 // together. C arrays and pointers only: see lanes.h.
 struct Operands {
@@ -19,8 +21,8 @@ struct Operands {
   int gradient_count = 0;
   bool fp32_gradients = true;
   float gradient_scale = 1;
-  float l2_decay = 0;
-  float l1_decay = 0;
+  Decay decay = Decay::kNone;
+  float decay_rate = 0;
 
   void* const* weights = nullptr;  // The first is read, and all are written.
   int weight_count = 0;
@@ -33,6 +35,7 @@ struct Operands {
   // Element i rounds with the upper half of noise_start + i * noise_stride.
   uint32_t noise_start = 0;
   uint32_t noise_stride = 0;
+  
 };
 
 // The loops of one instruction set. Each covers elements [begin, end), a whole number of vectors. `step`

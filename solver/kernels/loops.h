@@ -13,7 +13,7 @@
 
 namespace numagrad {
 
-template <typename L>
+template <typename L, typename Format>
 class GradientReader {
  public:
   using Floats = typename L::Floats;
@@ -23,35 +23,41 @@ class GradientReader {
         first_(operands.gradients[0]),
         count_(operands.gradient_count),
         fp32_(operands.fp32_gradients),
-        has_l2_(operands.l2_decay != 0),
-        has_l1_(operands.l1_decay != 0),
+        decay_(operands.decay),
         scale_(operands.gradient_scale),
-        l2_(operands.l2_decay),
-        l1_(operands.l1_decay) {}
+        decay_rate_(operands.decay_rate) {}
 
-  Floats Sum(int64_t i) const { return fp32_ ? SumOf<float>(i) : SumOf<Bf16>(i); }
+  Floats Sum(int64_t i) const {
+    using Usual = typename Format::Weight;
+ if (sizeof(Usual) != sizeof(float) && fp32_) [[unlikely]] return Format::AdmitFloats(SumOf<float>(i));
+ return SumOf<Usual>(i);
+  }
 
   Floats Prepared(int64_t i, Floats weight) const {
     const Floats gradient = scale_ * Sum(i);
-    if (has_l2_) return gradient + l2_ * weight;
-    if (has_l1_) return gradient + l1_ * Sign(weight);
+    if (decay_ == Decay::kL2) [[likely]]
+      return gradient + decay_rate_ * weight;
+    if (decay_ == Decay::kL1) [[unlikely]]
+      return gradient + decay_rate_ * Sign(weight);
     return gradient;
   }
 
  private:
   template <typename T>
   Floats SumOf(int64_t i) const {
-    Floats sum = L::Load(static_cast<const T*>(first_) + i);
-    for (int source = 1; source < count_; ++source)
-      sum = sum + L::Load(static_cast<const T*>(sources_[source]) + i);
+    Floats sum = LoadAhead<L, T>(first_, i);
+    if (count_ == 1) [[likely]]
+      return sum;
+    for (int source = 1; source < count_; ++source) sum = sum + LoadAhead<L, T>(sources_[source], i);
     return sum;
   }
 
   const void* const* sources_;
   const void* first_;
   int count_;
-  bool fp32_, has_l2_, has_l1_;
-  float scale_, l2_, l1_;
+  bool fp32_;
+  Decay decay_;
+  float scale_, decay_rate_;
 };
 
 template <typename L, typename Weight>
@@ -66,6 +72,8 @@ class Publisher {
   template <typename Values>
   void Publish(int64_t i, Values values) const {
     Put(first_ + i, values, cached_ > 0);
+    if (count_ == 1) [[likely]]
+      return;
     for (int replica = 1; replica < count_; ++replica) {
       Put(static_cast<Weight*>(replicas_[replica]) + i, values, replica < cached_);
     }
@@ -95,7 +103,7 @@ struct FormatLoops {
   [[gnu::flatten]] static void UpdateLoop(const void* erased_step, const Operands& operands, int64_t begin,
                                           int64_t end) {
     const Step step = *static_cast<const Step*>(erased_step);
-    const GradientReader<L> gradient(operands);
+    const GradientReader<L, Format> gradient(operands);
     const Publisher<L, typename Format::Weight> replicas(operands);
     const MasterArrays arrays = Arrays(operands);
     void* const slots[kMaxSlots] = {operands.state[0], operands.state[1], operands.state[2]};
@@ -105,7 +113,8 @@ struct FormatLoops {
     for (int64_t i = begin; i < end; i += kLanes, counter = counter + kLanes * stride) {
       Floats state[kMaxSlots];
 #pragma GCC unroll 3
-      for (int slot = 0; slot < Step::kSlots; ++slot) state[slot] = Format::LoadState(slots[slot], i);
+      for (int slot = 0; slot < Step::kSlots; ++slot)
+        state[slot] = Format::LoadState(slots[slot], i);
       const Floats weight = Format::LoadMaster(arrays, i);
       const Floats updated = step.Apply(weight, gradient.Prepared(i, weight), state);
       const Words noise = counter >> 16;
@@ -119,7 +128,7 @@ struct FormatLoops {
   [[gnu::flatten]] static double SquareDirection(const void* erased_step, const Operands& operands,
                                                  int64_t begin, int64_t end) {
     const Step step = *static_cast<const Step*>(erased_step);
-    const GradientReader<L> gradient(operands);
+    const GradientReader<L, Format> gradient(operands);
     const MasterArrays arrays = Arrays(operands);
     typename L::SquareSum sum;
     for (int64_t i = begin; i < end; i += kLanes) {
@@ -169,7 +178,7 @@ template <typename L>
 struct Loops {
   [[gnu::flatten]] static double SquareGradient(const Operands& operands, int64_t begin, int64_t end,
                                                 float* keep) {
-    const GradientReader<L> gradient(operands);
+    const GradientReader<L, MixedFormat<L>> gradient(operands);
     typename L::SquareSum sum;
     for (int64_t i = begin; i < end; i += kLanes) {
       const auto summed = gradient.Sum(i);
