@@ -12,7 +12,6 @@ class CallingThread final : public Workers {
   int domains() const override { return 1; }
   int threads(int /*domain*/) const override { return 1; }
   void Run(FunctionRef<void(Worker)> job) override { job({0, 0}); }
-  void Barrier(Worker /*worker*/) override {}
   Buffer Allocate(int /*domain*/, size_t bytes) override { return Buffer(bytes); }
 };
 

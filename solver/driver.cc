@@ -34,7 +34,7 @@ class Driver::PieceView {
         arrays_(driver.shards_.arrays(index)),
         precision_(driver.shards_.PrecisionOf(tensor_)) {
     FindGradients();
-    
+
     if (!has_gradient()) return;
     driver.shards_.LocateWeights(index, weights_, operands_);
     const TensorGroup& group = driver.shards_.groups()[tensor_.group];
@@ -66,7 +66,7 @@ class Driver::PieceView {
   void PrepareStores() {
     // A line that the step has just read is in the cache already.
     const bool reads_weights = precision_ != Precision::kMixed || operands_.notice_edits;
-    if (driver_.streams_ ) operands_.cached_weights = reads_weights ? 1 : 0;
+    if (driver_.streams_) operands_.cached_weights = reads_weights ? 1 : 0;
     if (precision_ != Precision::kCompact) return;
 
     // A multiply-shift hash of the element's index, drawn anew for each step and tensor: uniform for each
@@ -245,7 +245,7 @@ void Driver::PrefetchRecords(std::span<const int> upcoming) const {
     __builtin_prefetch(bytes + sizeof(record) - 1);
   };
   const std::span<const Piece> pieces = shards_.plan().pieces();
-  
+
   prefetch(pieces[upcoming[2]]);
   prefetch(shards_.arrays(upcoming[2]));
   const int tensor = pieces[upcoming[1]].tensor;
@@ -261,7 +261,7 @@ void Driver::UpdateShare(Worker worker) {
   Update update;
   const std::span<const int> share = shards_.plan().PieceIndicesOf(worker);
   for (size_t i = 0; i < share.size(); ++i) {
-     PrefetchRecords(share.subspan(i + 1));
+    PrefetchRecords(share.subspan(i + 1));
     PieceView view(*this, share[i]);
     const int tensor = view.piece().tensor;
     if (!view.has_gradient()) {

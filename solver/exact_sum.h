@@ -16,7 +16,8 @@ class ExactSum {
   // Holds 2^32 terms, each from 0 to 2^300, or not finite.
   void Add(double term) {
     if (!std::isfinite(term)) {
-      not_finite_ += std::isnan(term) ? std::numeric_limits<double>::quiet_NaN() : term;  // Drops the payload.
+      not_finite_ +=
+          std::isnan(term) ? std::numeric_limits<double>::quiet_NaN() : term;  // Drops the payload.
       return;
     }
     if (term == 0) return;

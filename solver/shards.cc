@@ -60,12 +60,14 @@ PieceArrays Shards::CallerArrays(const TensorSpec& tensor, const Piece& piece) c
       names.push_back(ArrayName(*Describe(config_.rule).family, kind));
       if (names.back() != given.name) continue;
       if (given.data == nullptr && tensor.size > 0) {
-        throw InputError(fmt::format("Tensor \"{}\" has a null pointer for its \"{}\".", tensor.name, given.name));
+        throw InputError(
+            fmt::format("Tensor \"{}\" has a null pointer for its \"{}\".", tensor.name, given.name));
       }
       arrays.array[kind] = static_cast<std::byte*>(given.data) + piece.begin * bytes;
     }
     if (std::find(names.begin(), names.end(), given.name) == names.end()) {
-      throw InputError(fmt::format("Tensor \"{}\" has no array \"{}\"; it has [{}].", tensor.name, given.name, fmt::join(names, ", ")));
+      throw InputError(fmt::format("Tensor \"{}\" has no array \"{}\"; it has [{}].", tensor.name, given.name,
+                                   fmt::join(names, ", ")));
     }
   }
   return arrays;
@@ -75,14 +77,15 @@ void Shards::AddTensors(std::vector<TensorSpec> tensors) {
   const std::vector<Piece> pieces = plan_.Deal(tensors);
   std::vector<Request> requests;
   std::vector<PieceArrays> arrays;
- for (const Piece& piece : pieces) {
- const int index = static_cast<int>(arrays_.size() + arrays.size());
+  for (const Piece& piece : pieces) {
+    const int index = static_cast<int>(arrays_.size() + arrays.size());
     const TensorSpec& tensor = tensors[piece.tensor - tensors_.size()];
- const PieceArrays& given = arrays.emplace_back(CallerArrays(tensor, piece));
+    const PieceArrays& given = arrays.emplace_back(CallerArrays(tensor, piece));
     for (int kind = 0; kind < PieceArrays::kCount; ++kind) {
       const int64_t bytes = piece.size() * ElementBytes(tensor, kind, groups_[tensor.group].slots_held);
-      if (bytes > 0 && given.array[kind] == nullptr) requests.push_back({index, piece.worker.domain, kind, bytes});
-}
+      if (bytes > 0 && given.array[kind] == nullptr)
+        requests.push_back({index, piece.worker.domain, kind, bytes});
+    }
   }
   Allocate(requests);
 

@@ -34,8 +34,8 @@ struct PieceArrays {
 bool MeasuresGradient(const SolverConfig& config, const SolverOptions& options);
 bool KeepsGradientSum(const SolverConfig& config, const SolverOptions& options);
 
-// The tensors, who owns which part of them, and the memory that each domain holds for its part. SolverNode checks
-// indices and ranges.
+// The tensors, who owns which part of them, and the memory that each domain holds for its part. SolverNode
+// checks indices and ranges.
 class Shards {
  public:
   Shards(const SolverConfig& config, const SolverOptions& options, Workers& workers);
@@ -79,7 +79,7 @@ class Shards {
 
   int ElementBytes(const TensorSpec& tensor, int kind, SlotSet slots) const;
   PieceArrays CallerArrays(const TensorSpec& tensor, const Piece& piece) const;
- void Allocate(std::vector<Request>& requests);
+  void Allocate(std::vector<Request>& requests);
   void Install(const std::vector<Request>& requests);
   void Initialize(const Request& request) const;
 

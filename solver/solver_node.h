@@ -39,6 +39,8 @@ struct SolverOptions {
   // When processes share tensors: replaces each sum of squares with its total over the processes. Called on
   // the thread that called Step, only by steps that need norms, at most twice. Every process must hold the
   // same tensors in the same order, if only as empty slices. A non-finite gradient makes a sum non-finite.
+  // The sums are the whole gradient's and then, under LARS and LAMB, two for each tensor. LAMB with clipping
+  // passes the first alone, and the rest in a second call.
   std::function<void(std::span<double>)> sum_across_processes;
 };
 

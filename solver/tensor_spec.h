@@ -15,8 +15,8 @@ struct Home {
   int domain = 0;
 };
 
-// A whole tensor's worth of master or state that the caller keeps, at any alignment. State is Bf16 in compact and
-// otherwise float; the master is float in mixed, and its 16-bit lower half in split.
+// A whole tensor's worth of master or state that the caller keeps, at any alignment. State is Bf16 in compact
+// and otherwise float; the master is float in mixed, and its 16-bit lower half in split.
 struct CallerArray {
   std::string name;  // "master" or a state slot's.
   void* data = nullptr;
@@ -46,8 +46,9 @@ struct TensorSpec {
   // In ascending order from 0; rounded up to whole blocks. Default: spread in proportion to threads.
   std::vector<Home> homes;
 
- // Used as they are, in place of memory of the solver's own: never initialized, and not among its ShardBuffers.
- std::vector<CallerArray> arrays;
+  // Used as they are, in place of memory of the solver's own: never initialized, and not among its
+  // ShardBuffers.
+  std::vector<CallerArray> arrays;
 };
 
 }  // namespace numagrad

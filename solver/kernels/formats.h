@@ -10,8 +10,8 @@
 
 namespace numagrad {
 
-// The hardware's prefetcher alone leaves a tenth of the bandwidth unused. Running on past the end is harmless, and
-// keeps memory busy between small tensors that lie side by side.
+// The hardware's prefetcher alone leaves a tenth of the bandwidth unused. Running on past the end is
+// harmless, and keeps memory busy between small tensors that lie side by side.
 template <typename L, typename T>
 typename L::Floats LoadAhead(const void* array, int64_t i) {
   constexpr int64_t kElementsAhead = 384;
@@ -22,12 +22,9 @@ typename L::Floats LoadAhead(const void* array, int64_t i) {
 
 template <typename L>
 struct Fp32State {
- static typename L::Floats AdmitFloats(typename L::Floats gradient) { return gradient; }
+  static typename L::Floats AdmitFloats(typename L::Floats gradient) { return gradient; }
 
-
-  static typename L::Floats LoadState(const void* slot, int64_t i) {
-    return LoadAhead<L, float>(slot, i);
-  }
+  static typename L::Floats LoadState(const void* slot, int64_t i) { return LoadAhead<L, float>(slot, i); }
 
   static void StoreState(void* slot, int64_t i, typename L::Floats x, typename L::Words /*noise*/) {
     L::Store(static_cast<float*>(slot) + i, x);
@@ -46,9 +43,7 @@ struct Fp32Format : Fp32State<L> {
   using Weight = float;
   using Floats = typename L::Floats;
 
-  static Floats LoadMaster(MasterArrays at, int64_t i) {
-    return LoadAhead<L, float>(at.weights, i);
-  }
+  static Floats LoadMaster(MasterArrays at, int64_t i) { return LoadAhead<L, float>(at.weights, i); }
   static Floats StoreMaster(MasterArrays /*at*/, int64_t /*i*/, Floats x, typename L::Words /*noise*/) {
     return x;
   }
@@ -113,7 +108,9 @@ struct CompactFormat {
   using Halves = typename L::Halves;
 
   // A float gradient is the one way in for a NaN whose lower half is not zero.
-  static Floats AdmitFloats(Floats x) { return L::FromBits(L::Select(L::IsNumber(x), L::Bits(x), Words{} + 0x7fc00000)); }
+  static Floats AdmitFloats(Floats x) {
+    return L::FromBits(L::Select(L::IsNumber(x), L::Bits(x), Words{} + 0x7fc00000));
+  }
 
   static Floats LoadState(const void* slot, int64_t i) { return LoadAhead<L, Bf16>(slot, i); }
   static Floats LoadMaster(MasterArrays at, int64_t i) { return LoadState(at.weights, i); }

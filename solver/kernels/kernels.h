@@ -35,7 +35,6 @@ struct Operands {
   // Element i rounds with the upper half of noise_start + i * noise_stride.
   uint32_t noise_start = 0;
   uint32_t noise_stride = 0;
-  
 };
 
 // The loops of one instruction set. Each covers elements [begin, end), a whole number of vectors. `step`

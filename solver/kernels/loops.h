@@ -29,8 +29,9 @@ class GradientReader {
 
   Floats Sum(int64_t i) const {
     using Usual = typename Format::Weight;
- if (sizeof(Usual) != sizeof(float) && fp32_) [[unlikely]] return Format::AdmitFloats(SumOf<float>(i));
- return SumOf<Usual>(i);
+    if (sizeof(Usual) != sizeof(float) && fp32_) [[unlikely]]
+      return Format::AdmitFloats(SumOf<float>(i));
+    return SumOf<Usual>(i);
   }
 
   Floats Prepared(int64_t i, Floats weight) const {
@@ -113,8 +114,7 @@ struct FormatLoops {
     for (int64_t i = begin; i < end; i += kLanes, counter = counter + kLanes * stride) {
       Floats state[kMaxSlots];
 #pragma GCC unroll 3
-      for (int slot = 0; slot < Step::kSlots; ++slot)
-        state[slot] = Format::LoadState(slots[slot], i);
+      for (int slot = 0; slot < Step::kSlots; ++slot) state[slot] = Format::LoadState(slots[slot], i);
       const Floats weight = Format::LoadMaster(arrays, i);
       const Floats updated = step.Apply(weight, gradient.Prepared(i, weight), state);
       const Words noise = counter >> 16;

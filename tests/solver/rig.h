@@ -34,7 +34,6 @@ class TurnTakers final : public Workers {
   int domains() const override { return static_cast<int>(threads_.size()); }
   int threads(int domain) const override { return threads_[domain]; }
   void Run(FunctionRef<void(Worker)> job) override;
-  void Barrier(Worker /*worker*/) override { ADD_FAILURE() << "Workers that take turns cannot meet."; }
   Buffer Allocate(int /*domain*/, size_t bytes) override { return Buffer(bytes, /*huge_pages=*/false); }
 
   int passes() const { return passes_; }
