@@ -1,8 +1,4 @@
-#include <fmt/format.h>
-
 #include <algorithm>
-#include <charconv>
-#include <sstream>
 
 #include "engine/cli/command.h"
 #include "engine/cli/explanation.h"
@@ -12,23 +8,6 @@
 
 namespace numagrad {
 namespace {
-
-std::optional<Shape> ParseInputShape(const std::string& text) {
-  constexpr int64_t kMaxDimension = 1 << 24;
-  if (text.empty()) return std::nullopt;
-  Shape shape;
-  std::istringstream fields(text);
-  for (std::string field; std::getline(fields >> std::ws, field, ',');) {
-    const char* end = field.data() + field.size();
-    if (std::from_chars(field.data(), end, shape.emplace_back()).ptr != end || shape.back() < 1 ||
-        shape.back() > kMaxDimension) {
-      throw InputError(fmt::format(
-          "--input-shape is \"{}\", but must be sizes from 1 to {} with commas, such as 3,256,256.", text,
-          kMaxDimension));
-    }
-  }
-  return shape;
-}
 
 // Evenly spread, and at the places where a schedule changes its course.
 std::vector<std::pair<int64_t, double>> SampleRates(const RunSpec& run, int64_t points) {

@@ -70,6 +70,7 @@ Json NetJson(const Graph& graph) {
     layers.push_back({{"name", node.spec.name},
                       {"type", node.spec.type},
                       {"parameters", WeightCount(node)},
+                      {"multiply_adds", node.signature.multiply_adds},
                       {"tops", tops}});
   }
   return {{"name", graph.name},

@@ -1,7 +1,10 @@
 #include "engine/cli/net_flags.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <array>
+#include <charconv>
 #include <sstream>
 
 #include "engine/data/data_set.h"
@@ -15,6 +18,23 @@ constexpr std::array<const char*, 4> kLibraryNames = {"auto", "onednn", "direct"
                                                       "own"};  // In the enum's order.
 
 }  // namespace
+
+std::optional<Shape> ParseInputShape(const std::string& text) {
+  constexpr int64_t kMaxDimension = 1 << 24;
+  if (text.empty()) return std::nullopt;
+  Shape shape;
+  std::istringstream fields(text);
+  for (std::string field; std::getline(fields >> std::ws, field, ',');) {
+    const char* end = field.data() + field.size();
+    if (std::from_chars(field.data(), end, shape.emplace_back()).ptr != end || shape.back() < 1 ||
+        shape.back() > kMaxDimension) {
+      throw InputError(fmt::format(
+          "--input-shape is \"{}\", but must be sizes from 1 to {} with commas, such as 3,256,256.", text,
+          kMaxDimension));
+    }
+  }
+  return shape;
+}
 
 std::vector<Flag> KernelFlags::After(std::vector<Flag> own) {
   own.insert(

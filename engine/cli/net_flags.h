@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -8,6 +9,9 @@
 #include "engine/net/net_options.h"
 
 namespace numagrad {
+
+// The value of --input-shape, if it was given. Throws InputError.
+std::optional<Shape> ParseInputShape(const std::string& text);
 
 // The flags that say how layers are computed.
 class KernelFlags {

@@ -47,6 +47,7 @@ Net::Net(Graph graph, Model& model, Teams& teams, const NetOptions& options, Ran
     : model_(model),
       teams_(teams),
       stride_(graph.batch * ranks.count),
+      refreshes_(!ranks.await_weights),
       replicas_(graph.indivisible_at < 0 ? teams.domains() : 1),
       peers_(teams, static_cast<int>(replicas_.size()), ranks),
       tallies_(replicas_.size()) {
@@ -62,14 +63,16 @@ Net::Net(Graph graph, Model& model, Teams& teams, const NetOptions& options, Ran
   teams.RunOnRoots([&](int domain) {
     if (domain >= replicas) return;
     replicas_[domain] = std::make_unique<Replica>(
-        ReplicaSetup{graph_, model, teams, peers_.member(domain), options, key, domain,
+        ReplicaSetup{graph_, model, teams, peers_.member(domain), ranks, options, key, domain,
                      BatchSlice(graph_.batch, teams, replicas, domain), stride_});
     for (const int blob : reported_) tallies_[domain].outputs.emplace_back(Count(graph_.blobs[blob].shape));
   });
 }
 
-PassResult Net::Forward(int64_t position, int64_t passes) {
-  return Run(position, passes, [](int, int64_t) {});
+PassResult Net::Forward(int64_t position, int64_t passes, FunctionRef<void(int64_t)> progress) {
+  return Run(position, passes, [&](int domain, int64_t pass) {
+    if (domain == 0) progress(pass + 1);
+  });
 }
 
 PassResult Net::ForwardBackward(int64_t position, int64_t passes, float loss_scale,
@@ -90,7 +93,7 @@ PassResult Net::Run(int64_t position, int64_t passes, FunctionRef<void(int, int6
     Tally& tally = tallies_[domain];
     tally.loss = 0;
     for (std::vector<double>& sums : tally.outputs) std::fill(sums.begin(), sums.end(), 0.0);
-    model_.Refresh(domain);
+    if (refreshes_) model_.Refresh(domain);
     for (int64_t pass = 0; pass < passes; ++pass) {
       tally.loss += replica.Forward(position + pass * stride_);
       for (size_t i = 0; i < reported_.size(); ++i) AddOutput(replica, reported_[i], tally.outputs[i]);
@@ -118,7 +121,7 @@ void Net::AddOutput(const Replica& replica, int blob, std::span<double> whole) c
 }
 
 void Net::ListMemory(std::vector<PlacedMemory>& list) const {
-  for (int domain = 0; domain < std::ssize(replicas_); ++domain) replicas_[domain]->ListMemory(domain, list);
+  for (const auto& replica : replicas_) replica->ListMemory(list);
 }
 
 void Net::WriteInput(int blob, std::span<const float> values) {

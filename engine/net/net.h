@@ -46,7 +46,9 @@ class Net {
   int64_t stride() const { return stride_; }
 
   // Runs `passes` batches, the first from sample `position` of the stream. Returns the means over them.
-  PassResult Forward(int64_t position, int64_t passes = 1);
+  // Tells `progress`, on the first root, how many are done.
+  PassResult Forward(
+      int64_t position, int64_t passes = 1, FunctionRef<void(int64_t done)> progress = [](int64_t) {});
 
   // The same, and leaves the sum of their gradients with the model. Calls `ready` on a domain's root as soon
   // as that domain's gradient of a parameter is whole, in one order on every domain.
@@ -75,6 +77,7 @@ class Net {
   Model& model_;
   Teams& teams_;
   int64_t stride_;
+  bool refreshes_;  // Whether a pass starts by widening bf16 weights.
   std::vector<std::unique_ptr<Replica>> replicas_;
   PeerGroup peers_;
   std::vector<int> reported_;

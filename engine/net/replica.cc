@@ -21,7 +21,9 @@ int InputThreads(const Domain& domain) {
 // All Data layers share a key, so that samples and labels from two shuffled sources stay paired.
 Replica::Replica(const ReplicaSetup& setup)
     : graph_(setup.graph),
+      domain_(setup.domain),
       slice_(setup.slice),
+      await_weights_(setup.ranks.await_weights),
       data_key_(setup.key.Fork(0)),
       values_(graph_.blobs.size()),
       sum_scratch_(SumScratchBytes()) {
@@ -161,6 +163,9 @@ void Replica::RunForward(Step& step, int64_t position) {
     }
   }
   if (!step.layer) return;
+  if (await_weights_) {
+    for (const int param : node.params) await_weights_(domain_, param);
+  }
   for (size_t i = 0; i < node.bottoms.size(); ++i) step.pass.bottoms[i] = values_[node.bottoms[i]].data();
   step.pass.scratch = step.forward_scratch;
   step.pass.position = position;
@@ -217,12 +222,12 @@ std::string Replica::DescribeSample(int label_blob, int64_t position, int64_t sa
   return fmt::format("sample {} of the batch", slice_.begin + sample);
 }
 
-void Replica::ListMemory(int domain, std::vector<PlacedMemory>& list) const {
-  list.push_back({domain, "activations", {arena_.data(), arena_.size()}});
+void Replica::ListMemory(std::vector<PlacedMemory>& list) const {
+  list.push_back({domain_, "activations", {arena_.data(), arena_.size()}});
   for (const Step& step : steps_) {
     if (!step.feed) continue;
     for (const Buffer* batch : step.feed->buffers())
-      list.push_back({domain, "input batches", {batch->data(), batch->size()}});
+      list.push_back({domain_, "input batches", {batch->data(), batch->size()}});
   }
 }
 

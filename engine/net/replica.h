@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
 #include <string>
@@ -29,6 +30,7 @@ struct ReplicaSetup {
   const Model& model;
   Teams& teams;
   Peers& peers;
+  const Ranks& ranks;
   NetOptions options;
   RandomKey key;
   int domain;
@@ -54,7 +56,7 @@ class Replica {
   std::span<float> values(int blob) const { return values_[blob]; }
   Range slice() const { return slice_; }
   std::vector<LayerTiming> timings() const;
-  void ListMemory(int domain, std::vector<PlacedMemory>& list) const;
+  void ListMemory(std::vector<PlacedMemory>& list) const;
 
  private:
   struct Step {
@@ -78,7 +80,9 @@ class Replica {
   std::string DescribeSample(int label_blob, int64_t position, int64_t sample) const;
 
   const Graph& graph_;
+  int domain_;
   Range slice_;
+  std::function<void(int domain, int param)> await_weights_;
   RandomKey data_key_;
   std::vector<Step> steps_;
   std::vector<std::span<float>> values_;
