@@ -104,7 +104,9 @@ void DrawMeasurements(const MachineSurvey& survey) {
   for (const Finding& finding : survey.findings) {
     fmt::print("  domain {:<4}{:<16}{:>16}, {}\n", finding.domain, finding.subject,
                DescribeCount(finding.count, finding.unit),
-               finding.astray == 0 ? "all in place" : fmt::format("{} ASTRAY", finding.astray));
+               finding.astray > 0  ? fmt::format("{} ASTRAY", finding.astray)
+               : finding.count > 0 ? "all in place"
+                                   : "nothing to check");
   }
 }
 

@@ -1,7 +1,184 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+#include <utility>
+
+#include "engine/checkpoint/atomic_file.h"
 #include "engine/cli/command.h"
+#include "engine/cli/json_output.h"
+#include "engine/cli/machine_flags.h"
+#include "engine/cli/net_flags.h"
+#include "engine/ml_engine.h"
+#include "engine/net/stopwatch.h"
+#include "engine/report/progress.h"
+#include "engine/tune/search.h"
+#include "solver/error.h"
 
 namespace numagrad {
+namespace {
 
-std::unique_ptr<Command> MakeTuneCommand() { return nullptr; }
+// Times real training steps, on teams and an engine that last for one trial.
+class EngineTrials final : public TrialRunner {
+ public:
+  EngineTrials(RunSpec run, const Topology& topology, NetOptions net, double budget_seconds, Notices& notices)
+      : run_(std::move(run)),
+        topology_(topology),
+        net_(net),
+        notices_(&notices),
+        budget_seconds_(budget_seconds),
+        meter_(Console(stderr), "tuning", kProgressUnits) {
+    run_.tests.clear();
+  }
+
+  double Now() override { return elapsed_ += clock_.Lap(); }
+
+  double TimeStep(const MachineSettings& settings, double seconds) override {
+    meter_.Update(static_cast<int64_t>(std::min(1.0, Now() / budget_seconds_) * kProgressUnits));
+    Notices& notices = *std::exchange(notices_, &repeated_notices_);
+    Teams teams(topology_, settings.placement, notices);
+    MLEngine engine(run_, teams, {settings.solver, net_}, notices);
+    samples_per_step_ = engine.samples_per_step();
+    double step_seconds = 0;
+    teams.RunOnFirstRoot([&] {
+      engine.Step();  // The first step faults pages in and waits for input.
+      const double start = Now();
+      int steps = 0;
+      for (; steps == 0 || Now() - start < seconds; ++steps) engine.Step();
+      step_seconds = (Now() - start) / steps;
+    });
+    return step_seconds;
+  }
+
+  int64_t samples_per_step() const { return samples_per_step_; }
+
+ private:
+  static constexpr int64_t kProgressUnits = 1000;
+
+  RunSpec run_;
+  const Topology& topology_;
+  NetOptions net_;
+  Notices* notices_;  // The user's for the first trial; the others would only repeat it.
+  Notices repeated_notices_;
+  double budget_seconds_;
+  ProgressMeter meter_;
+  Stopwatch clock_;
+  double elapsed_ = 0;
+  int64_t samples_per_step_ = 0;
+};
+
+// Checked first, so that a typo costs neither the budget nor the file that it names.
+void RequireTuningCanBeWritten(const std::filesystem::path& output) {
+  std::error_code unknown;
+  if (std::filesystem::exists(output, unknown) && std::filesystem::file_size(output, unknown) != 0 &&
+      !IsTuningFile(output)) {
+    throw InputError(
+        fmt::format("{} exists and is not a tuning file. Give --output another name.", output.string()));
+  }
+  try {
+    const checkpoint::AtomicFile attempt(output);
+  } catch (const Error& error) {
+    throw InputError(error.what());
+  }
+}
+
+std::vector<Variation> HarmlessVariations(const RunSpec& run, const Topology& topology,
+                                          const MachineSettings& base, Notices& notices) {
+  std::vector<Variation> variations = ListVariations(topology, base);
+  const auto per_domain = [](const LayerSpec& layer) {
+    const auto* norm = std::get_if<BatchNormOptions>(&layer.options);
+    return norm != nullptr && norm->per_domain;
+  };
+  if (std::any_of(run.train_net.layers.begin(), run.train_net.layers.end(), per_domain)) {
+    notices.Add("domains and threads are not tuned: they would change this net's per-domain BatchNorm.");
+    std::erase_if(variations,
+                  [](const Variation& v) { return v.factor == "domains" || v.factor == "threads"; });
+  }
+  return variations;
+}
+
+void PrintRanking(const SearchResult& result, int64_t samples_per_step) {
+  fmt::print("{:>4}{:>10}{:>12}{:>9}{:>8}  Settings\n", "Rank", "ms/step", "Samples/s", "Speedup", "Trials");
+  for (size_t i = 0; i < result.ranking.size(); ++i) {
+    const Standing& row = result.ranking[i];
+    if (row.trials == 0) {
+      fmt::print("{:43}  {}: {}\n", "", row.label, row.failure.empty() ? "no time to try it" : row.failure);
+      continue;
+    }
+    fmt::print("{:>4}{:>10.3f}{:>12.0f}{:>8.2f}x{:>8}  {}{}\n", i + 1, row.step_seconds * 1e3,
+               static_cast<double>(samples_per_step) / row.step_seconds, row.speedup, row.trials, row.label,
+               i == result.chosen ? "  <- chosen" : "");
+  }
+  const Standing& chosen = result.ranking[result.chosen];
+  fmt::print("\n{}\n", chosen.clear_gain
+                           ? fmt::format("Chose {}: {:.2f} times as fast.", chosen.label, chosen.speedup)
+                           : "Kept the default: no gain stood clear of the noise.");
+}
+
+Json RankingJson(const SearchResult& result, int64_t samples_per_step) {
+  Json json = {{"chosen", result.ranking[result.chosen].label}};
+  for (const Standing& row : result.ranking) {
+    Json entry = {{"label", row.label}, {"trials", row.trials}};
+    if (row.trials > 0) {
+      entry.update({{"median_ms", row.step_seconds * 1e3},
+                    {"samples_per_s", static_cast<double>(samples_per_step) / row.step_seconds},
+                    {"speedup", row.speedup},
+                    {"clear_gain", row.clear_gain}});
+    }
+    if (!row.failure.empty()) entry["failure"] = row.failure;
+    json["candidates"].push_back(std::move(entry));
+  }
+  return json;
+}
+
+class TuneCommand final : public Command {
+ public:
+  std::vector<Flag> Flags() override {
+    return kernels_.After(machine_.After(run_.Before({
+        {"--output", "TUNING", "The file to write, for `train --tuning`", &output_, /*required=*/true},
+        {"--budget", "SECONDS", "How long to take at most; default: 60", &budget_seconds_, false, {}, 1},
+        {"--json", "", "Write the table as JSON", &json_},
+    })));
+  }
+
+  void Run(Notices& notices) override {
+    const RunSpec run = LoadRun(run_.Request(notices), notices);
+    const Topology topology = Topology::Detect();
+    Tuning tuning{MachineFacts(topology), NetFacts(run), machine_.Resolve(topology, &run, notices)};
+    if (tuning.settings.solver.isa == BestIsa()) tuning.settings.solver.isa.reset();
+    RequireTuningCanBeWritten(output_);
+
+    const auto variations = HarmlessVariations(run, topology, tuning.settings, notices);
+    auto trials = std::make_optional<EngineTrials>(
+        run, topology, kernels_.Resolve(run.solver.precision != Precision::kFp32), budget_seconds_, notices);
+    const SearchResult result = SearchSettings(tuning.settings, variations, budget_seconds_, *trials);
+    const int64_t samples_per_step = trials->samples_per_step();
+    trials.reset();  // Takes its progress bar away.
+
+    tuning.settings = result.ranking[result.chosen].settings;
+    checkpoint::AtomicFile file(output_);
+    file.Write(FormatTuning(tuning));
+    file.Sync();
+    file.Commit();
+
+    if (!result.conclusive) notices.Add("the budget ended before a gain could be proved; raise --budget.");
+    if (json_) return PrintJson(RankingJson(result, samples_per_step));
+    PrintRanking(result, samples_per_step);
+    fmt::print("Wrote {0}. Use it with: numagrad train --tuning {0} ...\n", output_);
+  }
+
+ private:
+  RunFlags run_;
+  MachineFlags machine_;
+  KernelFlags kernels_;
+  std::string output_;
+  int budget_seconds_ = 60;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeTuneCommand() { return std::make_unique<TuneCommand>(); }
 
 }  // namespace numagrad

@@ -3,9 +3,11 @@
 #include <gmock/gmock.h>
 
 #include <nlohmann/json.hpp>
+#include <sstream>
 #include <string>
 #include <vector>
 
+#include "solver/random.h"
 #include "tests/support/files.h"
 #include "tests/support/process.h"
 
@@ -33,6 +35,39 @@ class Machine : public ::testing::Test {
     const testing::ProcessResult result = Launch(launcher, flags);
     EXPECT_EQ(result.status, 0) << result.err;
     return Json::parse(result.out);
+  }
+
+  // The rigs' small run, on noise.
+  Words TinyRun(const std::string& command, const Words& flags) {
+    using std::string_literals::operator""s;
+    std::string images = "\0\0\x08\x03\0\0\0\x40\0\0\0\x0c\0\0\0\x0c"s;
+    std::string labels = "\0\0\x08\x01\0\0\0\x40"s;
+    for (int i = 0; i < 64 * 12 * 12; ++i) images += static_cast<char>(RandomKey(1).Bits(i));
+    for (int i = 0; i < 64; ++i) labels += static_cast<char>(i % 10);
+    folder_.Write("images.idx", images);
+    folder_.Write("labels.idx", labels);
+    Words arguments = {command, "--solver", testing::SourceDir() / "tests/rigs/tiny_solver.prototxt"};
+    arguments.insert(arguments.end(), flags.begin(), flags.end());
+    return arguments;
+  }
+
+  std::vector<double> LossesUnder(const Words& launcher, Words flags) {
+    std::filesystem::remove(folder_ / "metrics");
+    flags.insert(flags.end(), {"--metrics", "metrics"});
+    const testing::ProcessResult result = Launch(launcher, TinyRun("train", flags));
+    EXPECT_EQ(result.status, 0) << result.err;
+    std::vector<double> losses;
+    std::istringstream lines(testing::ReadFile(folder_ / "metrics"));
+    for (std::string line; std::getline(lines, line);) {
+      if (const Json event = Json::parse(line); event["event"] == "train") losses.push_back(event["loss"]);
+    }
+    EXPECT_GE(losses.size(), 6);
+    return losses;
+  }
+
+  // Sums in another order differ by about 1e-7 a step, at a loss near 2.3.
+  auto MatchesOneThread() {
+    return ::testing::Pointwise(::testing::DoubleNear(2e-5), LossesUnder({}, {"--threads", "1"}));
   }
 
   testing::TempDir folder_;
@@ -101,6 +136,67 @@ TEST_F(Machine, RefusedMemoryPoliciesGiveOneNoticeAndNoClaimOfBinding) {
     EXPECT_THAT(result.out, AllOf(HasSubstr("placed by first touch"), Not(HasSubstr("bound"))));
     EXPECT_THAT(result.err, AllOf(HasSubstr("refuses memory policies"), Not(HasSubstr("times"))));
   }
+}
+
+TEST_F(Machine, TrainingOnManyOrUnevenDomainsMatchesOneThread) {
+  const auto matches = MatchesOneThread();
+  EXPECT_THAT(LossesUnder({}, {"--domains", "4", "--threads", "16"}), matches);
+  EXPECT_THAT(LossesUnder({}, {"--domains", "13"}), matches) << "more domains than samples";
+  EXPECT_THAT(LossesUnder({"HWLOC_SYNTHETIC=numa:2 core:2 pu:1"}, {"--threads", "3"}), matches);
+}
+
+TEST_F(Machine, NoOpenMpSettingOrRefusedPolicyChangesTheLosses) {
+  const Words flags = {"--domains", "2", "--threads", "6"};
+  const std::vector<double> plain = LossesUnder({}, flags);
+  for (const Words& launcher : std::vector<Words>{{"OMP_DYNAMIC=true", "OMP_NUM_THREADS=1"},
+                                                  {"OMP_THREAD_LIMIT=1", "OMP_PROC_BIND=master"},
+                                                  {"OMP_MAX_ACTIVE_LEVELS=0", "OMP_STACKSIZE=16K"},
+                                                  {"OMP_NUM_THREADS=4,4", "OMP_SCHEDULE=dynamic"},
+                                                  {REFUSE_MEMORY_POLICY, "EPERM"}}) {
+    EXPECT_EQ(LossesUnder(launcher, flags), plain) << launcher[0];
+  }
+}
+
+TEST_F(Machine, VerifyPassesAfterTrainingAndFailsWithoutBinding) {
+  if (TopologyUnder({})["cpus"].size() < 2) GTEST_SKIP() << "with one CPU no thread can stray";
+  const auto bound = Launch({}, TinyRun("topology", {"--verify", "--domains", "2"}));
+  if (bound.err.find("will not say") != std::string::npos) GTEST_SKIP() << bound.err;
+  EXPECT_EQ(bound.status, 0) << bound.out << bound.err;
+  const auto loose = Launch({}, TinyRun("topology", {"--verify", "--domains", "2", "--no-bind"}));
+  EXPECT_EQ(loose.status, 1);
+  EXPECT_THAT(loose.err, HasSubstr("outside their domain"));
+}
+
+TEST_F(Machine, TuneWritesOnlyItsFileAndTrainingWithItGivesTheSameLosses) {
+  const auto tuned = Launch(
+      {}, TinyRun("tune", {"--output", "tuning.json", "--budget", "1", "--json", "--set", "snapshot=1"}));
+  ASSERT_EQ(tuned.status, 0) << tuned.err;
+  EXPECT_GE(Json::parse(tuned.out)["candidates"].size(), 6);
+  Words files;
+  for (const auto& entry : std::filesystem::directory_iterator(folder_.path()))
+    files.push_back(entry.path().filename());
+  EXPECT_THAT(files, ::testing::UnorderedElementsAre("images.idx", "labels.idx", "tuning.json"));
+
+  Json tuning = Json::parse(testing::ReadFile(folder_ / "tuning.json"));
+  tuning["settings"].update({{"domains", 3},
+                             {"threads", 3},
+                             {"block_size", 1024},
+                             {"streaming_stores", "on"},
+                             {"isa", "portable"}});
+  folder_.Write("tuning.json", tuning.dump());
+  EXPECT_THAT(LossesUnder({}, {"--tuning", "tuning.json"}), MatchesOneThread());
+  EXPECT_EQ(TopologyUnder({}, {"--tuning", "tuning.json"})["domains"].size(), 3);
+  EXPECT_EQ(TopologyUnder({}, {"--tuning", "tuning.json", "--threads", "1"})["domains"].size(), 1);
+  EXPECT_THAT(Launch({}, TinyRun("train", {"--tuning", "tuning.json", "--set", "type=AdamW"})).err,
+              HasSubstr("different net"));
+}
+
+TEST_F(Machine, TuneRefusesAnOutputThatItCannotOrMustNotWrite) {
+  const auto notes = folder_.Write("notes.txt", "mine");
+  for (const char* output : {"notes.txt", "notes.txt/tuning.json", "."}) {
+    EXPECT_EQ(Launch({}, TinyRun("tune", {"--output", output})).status, 2) << output;
+  }
+  EXPECT_EQ(testing::ReadFile(notes), "mine");
 }
 
 }  // namespace
