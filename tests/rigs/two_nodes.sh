@@ -19,10 +19,13 @@ check "OpenMP's own binding moves no worker" env OMP_PROC_BIND=true OMP_PLACES='
 said "domain 1: 2 threads on CPUs 2-3, node 1"
 all_in_place 0 1
 
+# Without a policy the kernel's balancer later moves pages towards whichever domain touches them.
+echo 0 >/proc/sys/kernel/numa_balancing
 check "where memory policies are refused, first touch places every page" refuse_memory_policy EPERM \
   numagrad topology --verify --solver tiny_solver.prototxt
 said "memory is placed by first touch"
 all_in_place 0 1
+echo 1 >/proc/sys/kernel/numa_balancing
 
 check "a cpuset of one socket gives one domain there" in_cgroup cpuset.cpus=2-3 cpuset.mems=1 -- verify
 said "Plan: 1 domain" "domain 0: 2 threads on CPUs 2-3, node 1"
