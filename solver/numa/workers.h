@@ -24,8 +24,6 @@ class Workers {
   // Runs `job` once on every worker and waits for all of them. Allocates nothing. `job` must not throw.
   virtual void Run(FunctionRef<void(Worker)> job) = 0;
 
-  virtual void Barrier(Worker /*worker*/) {}
-
   // Zeroed memory on the domain's nodes. Safe from any thread.
   virtual Buffer Allocate(int domain, size_t bytes) = 0;
 };
