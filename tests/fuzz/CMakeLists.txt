@@ -17,3 +17,5 @@ endfunction()
 
 numagrad_fuzzer(data_file numagrad_data)
 numagrad_fuzzer(image_list numagrad_data)
+numagrad_fuzzer(prototxt numagrad_config)
+numagrad_fuzzer(snapshot numagrad_checkpoint)

@@ -1,0 +1,68 @@
+#include <csignal>
+
+#include "tests/checkpoint/training_folder.h"
+
+namespace numagrad::testing {
+namespace {
+
+// A run that would never end, and is in its loop.
+class Signals : public ::testing::Test {
+ protected:
+  void Start(Arguments arguments = {}) {
+    arguments.insert(arguments.end(), {"max_iter=1000000000", "test_iter=0", "display=20", "--metrics=m"});
+    process_.emplace(TrainingFolder::Command(arguments), folder_.dir().path());
+    WaitForSteps();
+  }
+
+  void WaitForSteps() {
+    const auto size = [&] {
+      return std::filesystem::exists(folder_.dir() / "m") ? ReadFile(folder_.dir() / "m").size() : 0;
+    };
+    const size_t before = size();
+    WaitUntil([&] { return size() > before + 300; });
+  }
+
+  void Send(int signal) { kill(process_->pid(), signal); }
+
+  TrainingFolder folder_;
+  std::optional<Process> process_;
+};
+
+class StoppingSignal : public Signals, public ::testing::WithParamInterface<int> {};
+
+TEST_P(StoppingSignal, FinishesTheStepSavesAndExits) {
+  Start();
+  Send(GetParam());
+  ASSERT_THAT(process_->Wait(), Succeeded());
+  const int64_t iteration = folder_.NewestIteration();
+  ASSERT_GT(iteration, 0);
+  const TrainingFolder unbroken;
+  ASSERT_THAT(unbroken.Train({"max_iter=" + std::to_string(iteration), "test_iter=0"}), Succeeded());
+  EXPECT_TRUE(folder_.Snapshot(iteration, ".caffemodel") == unbroken.Snapshot(iteration, ".caffemodel"));
+}
+
+INSTANTIATE_TEST_SUITE_P(Signals, StoppingSignal, ::testing::Values(SIGINT, SIGTERM));
+
+TEST_F(Signals, SighupSavesAndGoesOn) {
+  Start({"snapshot_after_train=false"});
+  Send(SIGHUP);
+  WaitUntil([&] { return folder_.NewestIteration() > 0; });
+  const int64_t first = folder_.NewestIteration();
+  WaitForSteps();
+  Send(SIGTERM);
+  EXPECT_THAT(process_->Wait(), Succeeded());
+  EXPECT_GT(folder_.NewestIteration(), first);
+}
+
+TEST_F(Signals, CaffesFlagsChooseTheEffects) {
+  Start({"-sigint_effect", "none", "--sighup_effect=stop"});
+  Send(SIGINT);
+  WaitForSteps();
+  EXPECT_EQ(folder_.NewestIteration(), -1);
+  Send(SIGHUP);
+  EXPECT_THAT(process_->Wait(), Succeeded());
+  EXPECT_GT(folder_.NewestIteration(), 0);
+}
+
+}  // namespace
+}  // namespace numagrad::testing
