@@ -1,5 +1,6 @@
 #pragma once
 
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cstdint>
@@ -19,6 +20,11 @@ inline void PrintTo(Precision precision, std::ostream* out) { *out << Name(preci
 }  // namespace numagrad
 
 namespace numagrad::testing {
+
+using ::testing::AllOf;
+using ::testing::Each;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
 
 using Values = std::vector<float>;
 using Tensors = std::vector<Values>;
@@ -113,6 +119,9 @@ std::vector<uint32_t> Solve(const SolverConfig& config, const std::vector<int64_
                             const Layout& layout, int steps = 3);
 
 std::vector<uint32_t> BitsOf(const Values& values);
+
+// Equal within a few float roundings of numbers near 1.
+inline auto AreNear(const Values& want) { return ::testing::Pointwise(::testing::FloatNear(1e-6F), want); }
 
 // The message of the InputError that `call` throws; empty if it throws none.
 std::string Refusal(FunctionRef<void()> call);
