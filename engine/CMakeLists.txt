@@ -8,7 +8,7 @@ add_subdirectory(comm)
 
 numagrad_library(engine
   SOURCES lone_net.cc ml_engine.cc run_graphs.cc training_loop.cc updater.cc
-  PUBLIC numagrad_net numagrad_solver
+  PUBLIC numagrad_comm numagrad_net numagrad_solver
   PRIVATE numagrad_data)
 
 add_subdirectory(report)

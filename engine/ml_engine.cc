@@ -6,6 +6,9 @@
 #include <cmath>
 #include <numeric>
 
+#include "engine/comm/exchange.h"
+#include "engine/comm/gathered_state.h"
+#include "engine/comm/shared_net.h"
 #include "engine/data/data_set.h"
 #include "engine/layers/registry.h"
 #include "engine/net/stopwatch.h"
@@ -36,45 +39,70 @@ double MeanWithLatest(std::vector<double>& recent, double latest, int64_t window
 }  // namespace
 
 MLEngine::MLEngine(RunSpec run, Teams& teams, const EngineOptions& options, Notices& notices)
-    : run_(std::move(run)), teams_(teams) {
+    : run_(std::move(run)),
+      teams_(teams),
+      lone_rank_(MakeLoneCommunicator()),
+      ranks_(options.ranks != nullptr ? *options.ranks : *lone_rank_) {
   const bool bf16 = run_.solver.precision != Precision::kFp32;
   NetOptions net_options = options.net;
   multiplies_in_bf16_ = net_options.kernels.bf16 &= bf16;
 
   RunGraphs nets = BuildGraphs(run_, std::nullopt, notices);
   RequireSomethingToTrainOn(nets.graphs[0], run_.train_net.origin);
-  RequireMemory(EstimateMemory(nets, &run_.solver, teams.domains(), net_options), teams.topology(),
-                run_.train_net.origin);
+  RequireMemory(EstimateMemory(nets, &run_.solver, teams.domains(), net_options, ranks_.size()),
+                teams.topology(), run_.train_net.origin);
 
   const RandomKey key(run_.random_seed);
   model_ = std::make_unique<Model>(std::move(nets.table), teams, bf16, key.Fork(0));
-  updater_ = std::make_unique<Updater>(run_.solver, options.solver, *model_, teams);
-  updater_->position.test_samples.resize(run_.tests.size());
+  if (ranks_.size() > 1) {
+    PrepareForRanks(nets.graphs[0], ranks_.size(), run_.sync_batch_norm, notices);
+    exchange_ = std::make_unique<Exchange>(ranks_, *model_, nets.graphs[0], bf16, teams, options.exchange);
+  }
+  updater_ = std::make_unique<Updater>(run_.solver, options.solver, *model_, teams,
+                                       exchange_ ? &exchange_->plan() : nullptr, ranks_);
+  if (exchange_) gathered_ = std::make_unique<GatheredState>(*updater_, exchange_->plan(), ranks_);
+  state().position.test_samples.resize(run_.tests.size());
   for (Graph& graph : nets.graphs) {
     nets_.push_back(std::make_unique<Net>(std::move(graph), *model_, teams, net_options,
-                                          key.Fork(1 + nets_.size()), Ranks{}, notices));
+                                          key.Fork(1 + nets_.size()), RanksOfNet(nets_.empty()), notices));
   }
 }
 
 MLEngine::~MLEngine() = default;
 
-TrainingState& MLEngine::state() { return *updater_; }
+// A test batch is one rank's alone, so a test net only strides over the others' batches.
+Ranks MLEngine::RanksOfNet(bool trains) {
+  Ranks ranks{.index = ranks_.rank(), .count = ranks_.size()};
+  if (!trains || !exchange_) return ranks;
+  ranks.share_statistics = run_.sync_batch_norm;
+  ranks.sum = [this](std::span<double> values) { ranks_.Sum(values); };
+  ranks.await_weights = [this](int domain, int param) { exchange_->AwaitWeights(domain, param); };
+  return ranks;
+}
+
+TrainingState& MLEngine::state() {
+  if (gathered_) return *gathered_;
+  return *updater_;
+}
+
 const SolverNode& MLEngine::solver() const { return updater_->solver(); }
 
 StepReport MLEngine::Step() {
-  RunPosition& position = updater_->position;
+  RunPosition& position = state().position;
   StepReport report{.iteration = iteration(), .samples = samples_per_step()};
   Stopwatch stopwatch;
-  PassResult pass = nets_[0]->ForwardBackward(position.train_samples, run_.solver.iter_size,
-                                              static_cast<float>(solver().loss_scale()), [](int, int) {});
+  PassResult pass = RunPass(position.train_samples);
   pass_seconds_ += stopwatch.Lap();
   if (!std::isfinite(pass.loss)) {
-    throw Error(
-        fmt::format("The loss is {} at iteration {}: training has diverged, or the data is not finite. "
-                    "Try a lower base_lr, a warmup or clip_gradients.",
-                    std::isnan(pass.loss) ? "NaN" : "infinite", report.iteration));
+    ranks_.Together([&] {
+      throw Error(
+          fmt::format("The loss is {} at iteration {}: training has diverged, or the data is not finite. "
+                      "Try a lower base_lr, a warmup or clip_gradients.",
+                      std::isnan(pass.loss) ? "NaN" : "infinite", report.iteration));
+    });
   }
   report.update = updater_->Step(pass.loss);
+  if (exchange_) exchange_->NoteUpdate();
   update_seconds_ += stopwatch.Lap();
 
   position.train_samples += report.samples;
@@ -83,13 +111,49 @@ StepReport MLEngine::Step() {
   return report;
 }
 
+PassResult MLEngine::RunPass(int64_t position) {
+  Net& net = *nets_[0];
+  const int64_t passes = run_.solver.iter_size;
+  const auto loss_scale = static_cast<float>(solver().loss_scale());
+  if (!exchange_) return net.ForwardBackward(position, passes, loss_scale, [](int, int) {});
+
+  PassResult result;
+  teams_.RunOnFirstRoot([&] {
+    exchange_->BeginStep();
+    result = net.ForwardBackward(position + ranks_.rank() * net.graph().batch, passes, loss_scale,
+                                 [&](int domain, int param) { exchange_->GradientReady(domain, param); });
+    exchange_->EndPass();
+    CombineTrainingResults(net.graph(), ranks_, result);
+    exchange_->AwaitGradients();
+  });
+  return result;
+}
+
+// Rank r takes batches r, r + R and so on of those that one process would read.
 TestReport MLEngine::Test(int net) {
+  if (exchange_) {
+    exchange_->AwaitAllWeights();
+    CopyStatisticsOfFirstRank(*model_, ranks_);
+  }
   model_->ShareStatistics();
-  int64_t& position = updater_->position.test_samples[net];
-  const int64_t passes = run_.tests[net].iterations;
-  TestReport report{iteration(), net, nets_[1 + net]->Forward(position, passes)};
-  position += passes * nets_[1 + net]->stride();
+  int64_t& position = state().position.test_samples[net];
+  const int64_t batch = test_net(net).graph().batch, passes = run_.tests[net].iterations;
+  const int64_t own = CeilDiv(passes - ranks_.rank(), ranks_.size());
+  TestReport report{iteration(), net, nets_[1 + net]->Forward(position + ranks_.rank() * batch, own)};
+  if (exchange_) CombineResults(static_cast<double>(own), static_cast<double>(passes), ranks_, report.result);
+  position += passes * batch;
   return report;
+}
+
+void MLEngine::VisitState(FunctionRef<void()> job) {
+  if (!gathered_) return job();
+  if (gathered_->Visit(job)) exchange_->NoteLoad();
+}
+
+int64_t MLEngine::parameters() const {
+  int64_t count = 0;
+  for (const ParamInfo& param : model_->table().params()) count += param.in_solver ? param.count() : 0;
+  return count;
 }
 
 int64_t MLEngine::train_records() const {
@@ -114,6 +178,7 @@ TimeSplit MLEngine::time_split() const {
     (layer.type == kDataLayer.name ? split.input : split.forward) += layer.forward;
     split.backward += layer.backward;
   }
+  if (exchange_) split.forward -= exchange_->seconds_awaiting_weights();
   split.exchange = std::max(0.0, pass_seconds_ - split.input - split.forward - split.backward);
   return split;
 }

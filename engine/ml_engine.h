@@ -4,6 +4,8 @@
 #include <memory>
 #include <vector>
 
+#include "engine/comm/communicator.h"
+#include "engine/comm/exchange_options.h"
 #include "engine/config/run_spec.h"
 #include "engine/net/net.h"
 #include "engine/run_graphs.h"
@@ -13,11 +15,15 @@
 
 namespace numagrad {
 
+class Exchange;
+class GatheredState;
 class Updater;
 
 struct EngineOptions {
   SolverOptions solver;
-  NetOptions net;  // `kernels.bf16` counts only in a run whose weights are bf16.
+  NetOptions net;                 // `kernels.bf16` counts only in a run whose weights are bf16.
+  Communicator* ranks = nullptr;  // Must outlive the engine. Null: this process is the whole run.
+  ExchangeOptions exchange;
 };
 
 struct StepReport {
@@ -43,7 +49,8 @@ struct TimeSplit {
 };
 
 // A run: one replica of each net on every domain, and the solver between them. Train() in training_loop.h
-// drives it as a solver file says.
+// drives it as a solver file says. Among several ranks, all call Step, Test and VisitState in the same order,
+// and all get the same reports. The constructor waits for no other rank.
 class MLEngine {
  public:
   // Checks the nets, their data and the memory that they need before allocating. `teams` must outlive this.
@@ -56,11 +63,19 @@ class MLEngine {
   // One pass of `test_iter` batches.
   TestReport Test(int net);
 
+  // Runs `job` on rank 0, where it alone may use state(), and gives the other ranks what it changes. With one
+  // rank, state() may be used at any time between steps.
+  void VisitState(FunctionRef<void()> job);
+
   const RunSpec& run() const { return run_; }
   Teams& teams() const { return teams_; }
+  Communicator& ranks() const { return ranks_; }
   TrainingState& state();
-  const SolverNode& solver() const;
+  const SolverNode& solver() const;  // Holds this rank's shard.
+  const Model& model() const { return *model_; }
   const Net& train_net() const { return *nets_[0]; }
+  const Net& test_net(int net) const { return *nets_[1 + net]; }
+  int64_t parameters() const;  // The solver's, on all ranks.
   int64_t iteration() const { return solver().iteration(); }
   int64_t samples_per_step() const { return train_net().stride() * run_.solver.iter_size; }
   int64_t train_records() const;  // 0 if the data is generated.
@@ -71,11 +86,18 @@ class MLEngine {
   std::vector<PlacedMemory> ListMemory() const;
 
  private:
+  Ranks RanksOfNet(bool trains);
+  PassResult RunPass(int64_t position);
+
   RunSpec run_;
   Teams& teams_;
+  std::unique_ptr<Communicator> lone_rank_;
+  Communicator& ranks_;
   bool multiplies_in_bf16_;
   std::unique_ptr<Model> model_;
+  std::unique_ptr<Exchange> exchange_;  // Null with one rank, as is `gathered_`.
   std::unique_ptr<Updater> updater_;
+  std::unique_ptr<GatheredState> gathered_;
   std::vector<std::unique_ptr<Net>> nets_;  // Training, then tests.
   double pass_seconds_ = 0, update_seconds_ = 0;
 };

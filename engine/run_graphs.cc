@@ -60,13 +60,14 @@ RunGraphs BuildGraphs(const RunSpec& run, const std::optional<Shape>& stored_sha
 }
 
 MemoryNeed EstimateMemory(const RunGraphs& nets, const SolverConfig* solver, int domains,
-                          const NetOptions& options) {
+                          const NetOptions& options, int ranks) {
   MemoryNeed need;
   need.replicas =
       domains * Model::Bytes(nets.table, solver != nullptr && solver->precision != Precision::kFp32);
-  const int held = solver == nullptr ? 0 : BytesPerParameter(*solver, {.gradient_sources = domains}).held;
+  const int held =
+      solver == nullptr ? 0 : BytesPerParameter(*solver, {.gradient_sources = ranks == 1 ? domains : 1}).held;
   for (const ParamInfo& param : nets.table.params())
-    need.solver += param.in_solver ? held * param.count() : 0;
+    need.solver += param.in_solver ? held * param.count() / ranks : 0;
   for (const Graph& graph : nets.graphs) need.activations += Net::Bytes(graph, options);
   return need;
 }

@@ -32,9 +32,9 @@ struct MemoryNeed {
   size_t total() const { return replicas + solver + activations; }
 };
 
-// `solver` is null if nothing is updated.
+// For one of `ranks` ranks. `solver` is null if nothing is updated.
 MemoryNeed EstimateMemory(const RunGraphs& nets, const SolverConfig* solver, int domains,
-                          const NetOptions& options);
+                          const NetOptions& options, int ranks = 1);
 
 // Empty if the process may hold that much; otherwise both sizes, and what to do.
 std::string DescribeExcess(const MemoryNeed& need, const Topology& topology);

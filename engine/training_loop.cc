@@ -1,5 +1,7 @@
 #include "engine/training_loop.h"
 
+#include <array>
+
 #include "engine/net/stopwatch.h"
 
 namespace numagrad {
@@ -35,11 +37,18 @@ class Loop {
           (engine_.iteration() > 0 || run_.test_initialization))
         Test();
       Step();
-      const Interruption request = hooks_.poll ? hooks_.poll() : Interruption{};
+      const Interruption request = Poll();
       if (request.save || IsDue(engine_.iteration(), run_.snapshot.interval)) Save();
       if (request.stop) return Ending::kInterrupted;
     }
     return Ending::kCompleted;
+  }
+
+  Interruption Poll() {
+    const Interruption own = hooks_.poll ? hooks_.poll() : Interruption{};
+    std::array votes = {own.save ? 1.0 : 0.0, own.stop ? 1.0 : 0.0};
+    engine_.ranks().Sum(votes);
+    return {.save = votes[0] > 0, .stop = votes[1] > 0};
   }
 
   void Step() {
@@ -61,7 +70,9 @@ class Loop {
   void Save() {
     if (!hooks_.save || saved_at_ == engine_.iteration()) return;
     saved_at_ = engine_.iteration();
-    Tell(&TrainingObserver::OnSnapshot, saved_at_, hooks_.save());
+    std::vector<std::filesystem::path> files;
+    engine_.VisitState([&] { files = hooks_.save(); });
+    Tell(&TrainingObserver::OnSnapshot, saved_at_, files);
     stopwatch_.Lap();
   }
 

@@ -16,8 +16,12 @@ struct Interruption {
 };
 
 struct TrainingHooks {
-  std::function<std::vector<std::filesystem::path>()> save;  // Writes a snapshot, and returns its files.
-  std::function<Interruption()> poll;                        // Asked after every step.
+  // Writes a snapshot, and returns its files. Set on all ranks or on none, and called on rank 0.
+  std::function<std::vector<std::filesystem::path>()> save;
+
+  // Asked after every step. All ranks do what any is asked to.
+  std::function<Interruption()> poll;
+
   std::vector<TrainingObserver*> observers;
 };
 

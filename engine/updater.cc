@@ -1,63 +1,127 @@
 #include "engine/updater.h"
 
-namespace numagrad {
-namespace {
+#include <algorithm>
 
-SolverOptions WithSources(SolverOptions options, int sources) {
-  options.gradient_sources = sources;
+#include "solver/simd/bf16.h"
+
+namespace numagrad {
+
+Updater::Updater(const SolverConfig& config, SolverOptions options, Model& model, Workers& workers,
+                 const BucketPlan* plan, Communicator& ranks)
+    : model_(model),
+      ranks_(ranks),
+      solver_(config, workers, Complete(std::move(options), workers.domains())) {
+  for (int param = 0; param < std::ssize(table().params()); ++param) {
+    first_slices_.push_back(static_cast<int>(slices_.size()));
+    if (!InSolver(param)) continue;
+    if (plan == nullptr) {
+      slices_.push_back({param, {0, table().params()[param].count()}});
+      continue;
+    }
+    for (const Segment& segment : plan->SegmentsOf(param))
+      slices_.push_back({param, plan->PartOf(segment, ranks.rank())});
+  }
+  first_slices_.push_back(static_cast<int>(slices_.size()));
+  AddSlices(workers.domains());
+
+  if (config.precision == Precision::kFp32) return;
+  for (int tensor = 0; tensor < std::ssize(slices_); ++tensor) {
+    const auto& [param, values] = slices_[tensor];
+    solver_.WriteMaster(tensor, 0,
+                        {model.values(0, param) + values.begin, static_cast<size_t>(values.size())});
+  }
+}
+
+// Among ranks, the exchange has summed the domains' gradients already.
+SolverOptions Updater::Complete(SolverOptions options, int domains) {
+  options.gradient_sources = ranks_.size() == 1 ? domains : 1;
+  if (ranks_.size() > 1) options.sum_across_processes = [this](std::span<double> sums) { SumSquares(sums); };
   return options;
 }
 
-}  // namespace
-
-Updater::Updater(const SolverConfig& config, SolverOptions options, Model& model, Workers& workers)
-    : model_(model), solver_(config, workers, WithSources(std::move(options), workers.domains())) {
-  const std::vector<ParamInfo>& params = model.table().params();
+void Updater::AddSlices(int domains) {
+  const bool shared = ranks_.size() > 1;
+  const int64_t weight_bytes = solver_.config().precision == Precision::kFp32 ? sizeof(float) : sizeof(Bf16);
   std::vector<TensorSpec> specs;
-  for (int param = 0; param < static_cast<int>(params.size()); ++param) {
-    const ParamInfo& info = params[param];
-    tensors_.push_back(info.in_solver ? static_cast<int>(specs.size()) : kNotInSolver);
-    if (!info.in_solver) continue;
-    specs.push_back(
-        {.name = info.name, .size = info.count(), .lr_mult = info.lr_mult, .decay_mult = info.decay_mult});
-    for (int domain = 0; domain < workers.domains(); ++domain) {
-      specs.back().weights.push_back(model.solver_weights(domain, param));
-      gradients_.push_back(model.solver_gradient(domain, param));
+  for (const auto& [param, values] : slices_) {
+    const ParamInfo& info = table().params()[param];
+    specs.push_back({.name = info.name,
+                     .size = values.size(),
+                     .lr_mult = info.lr_mult,
+                     .decay_mult = info.decay_mult,
+                     .fp32_gradients = shared,
+                     .id = param,
+                     .offset = values.begin});
+    for (int domain = 0; domain < domains; ++domain) {
+      specs.back().weights.push_back(static_cast<std::byte*>(model_.solver_weights(domain, param)) +
+                                     values.begin * weight_bytes);
+      if (!shared) gradients_.push_back(model_.solver_gradient(domain, param));
     }
+    if (shared) gradients_.push_back(model_.gradient(0, param) + values.begin);
   }
   solver_.AddTensors(std::move(specs));
-  if (config.precision == Precision::kFp32) return;
-  for (int param = 0; param < static_cast<int>(params.size()); ++param) {
-    if (!params[param].in_solver) continue;
-    solver_.WriteMaster(tensors_[param], 0,
-                        {model.values(0, param), static_cast<size_t>(params[param].count())});
+}
+
+// For LAMB and LARS the sums end with two for each tensor, and a parameter's slices must all get its totals.
+void Updater::SumSquares(std::span<double> squares) {
+  ranks_.Sum(squares);
+  if (squares.size() < 2 * slices_.size()) return;
+  const std::span<double> pairs = squares.last(2 * slices_.size());
+  for (size_t param = 0; param + 1 < first_slices_.size(); ++param) {
+    const int first = first_slices_[param], end = first_slices_[param + 1];
+    for (const int which : {0, 1}) {
+      double total = 0;
+      for (int tensor = first; tensor < end; ++tensor) total += pairs[2 * tensor + which];
+      for (int tensor = first; tensor < end; ++tensor) pairs[2 * tensor + which] = total;
+    }
   }
 }
 
-// Each replica's loss is already its share of the batch's mean, so their gradients are just summed.
-StepResult Updater::Step(double loss) { return solver_.Step({.gradients = gradients_, .loss = loss}); }
+// Each replica's loss is already its share of its rank's mean, so gradients are summed over domains, and
+// averaged over ranks.
+StepResult Updater::Step(double loss) {
+  return solver_.Step({.gradients = gradients_, .gradient_scale = 1.0 / ranks_.size(), .loss = loss});
+}
+
+template <typename T, typename Visit>
+void Updater::ForEachOverlap(int param, int64_t first, std::span<T> values, const Visit& visit) const {
+  for (int tensor = first_slices_[param]; tensor < first_slices_[param + 1]; ++tensor) {
+    const Range held = slices_[tensor].values, part = Clamp({first, first + std::ssize(values)}, held);
+    if (part.size() > 0)
+      visit(tensor, part.begin - held.begin, values.subspan(part.begin - first, part.size()));
+  }
+}
 
 void Updater::ReadValues(int param, int64_t first, std::span<float> values) {
-  if (tensors_[param] == kNotInSolver) return model_.ReadValues(param, first, values);
-  solver_.ReadMaster(tensors_[param], first, values);
+  if (!InSolver(param)) return model_.ReadValues(param, first, values);
+  ForEachOverlap(param, first, values,
+                 [&](int tensor, int64_t at, auto part) { solver_.ReadMaster(tensor, at, part); });
 }
 
 void Updater::WriteValues(int param, int64_t first, std::span<const float> values) {
-  if (tensors_[param] == kNotInSolver) return model_.WriteValues(param, first, values);
-  solver_.WriteMaster(tensors_[param], first, values);
+  if (!InSolver(param)) return model_.WriteValues(param, first, values);
+  ForEachOverlap(param, first, values,
+                 [&](int tensor, int64_t at, auto part) { solver_.WriteMaster(tensor, at, part); });
 }
 
 std::vector<std::string_view> Updater::StateSlots(int param) const {
-  if (tensors_[param] == kNotInSolver) return {};
-  return solver_.StateSlots(tensors_[param]);
+  if (!InSolver(param)) return {};
+  return solver_.StateSlots(first_slices_[param]);
 }
 
 void Updater::ReadState(int param, std::string_view slot, int64_t first, std::span<float> values) {
-  solver_.ReadState(tensors_[param], slot, first, values);
+  ForEachOverlap(param, first, values,
+                 [&](int tensor, int64_t at, auto part) { solver_.ReadState(tensor, slot, at, part); });
 }
 
 void Updater::WriteState(int param, std::string_view slot, int64_t first, std::span<const float> values) {
-  solver_.WriteState(tensors_[param], slot, first, values);
+  ForEachOverlap(param, first, values,
+                 [&](int tensor, int64_t at, auto part) { solver_.WriteState(tensor, slot, at, part); });
+}
+
+void Updater::SetStepCount(int param, int64_t count) {
+  for (int tensor = first_slices_[param]; tensor < first_slices_[param + 1]; ++tensor)
+    solver_.SetStepCount(tensor, count);
 }
 
 }  // namespace numagrad

@@ -2,17 +2,22 @@
 
 #include <vector>
 
+#include "engine/comm/bucket_plan.h"
+#include "engine/comm/communicator.h"
 #include "engine/net/model.h"
 #include "engine/training_state.h"
 #include "solver/solver_node.h"
 
 namespace numagrad {
 
-// Joins a model's replicas to the solver that reduces their gradients, updates and publishes.
+// Joins a model's replicas to the solver that reduces their gradients, updates and publishes. Among
+// several ranks it holds this rank's parts of the masters and state, and reading and writing pass over the
+// rest.
 class Updater final : public TrainingState {
  public:
-  // The masters start from the model's values.
-  Updater(const SolverConfig& config, SolverOptions options, Model& model, Workers& workers);
+  // The masters start from the model's values. `plan` is null if there is one rank.
+  Updater(const SolverConfig& config, SolverOptions options, Model& model, Workers& workers,
+          const BucketPlan* plan, Communicator& ranks);
 
   StepResult Step(double loss);
   const SolverNode& solver() const { return solver_; }
@@ -23,17 +28,32 @@ class Updater final : public TrainingState {
   std::vector<std::string_view> StateSlots(int param) const override;
   void ReadState(int param, std::string_view slot, int64_t first, std::span<float> values) override;
   void WriteState(int param, std::string_view slot, int64_t first, std::span<const float> values) override;
-  int64_t step_count(int param) const override { return solver_.step_count(tensors_[param]); }
-  void SetStepCount(int param, int64_t count) override { solver_.SetStepCount(tensors_[param], count); }
+  int64_t step_count(int param) const override { return solver_.step_count(first_slices_[param]); }
+  void SetStepCount(int param, int64_t count) override;
   const SolverProgress& progress() const override { return solver_.progress(); }
   void SetProgress(const SolverProgress& progress) override { solver_.SetProgress(progress); }
 
  private:
-  static constexpr int kNotInSolver = -1;
+  // One of the solver's tensors: a whole parameter, or what this rank owns of it in one bucket.
+  struct Slice {
+    int param;
+    Range values;
+  };
+
+  SolverOptions Complete(SolverOptions options, int domains);
+  void AddSlices(int domains);
+  void SumSquares(std::span<double> squares);
+  bool InSolver(int param) const { return table().params()[param].in_solver; }
+
+  // Calls visit(tensor, first, part) for each part of `values` that a slice holds, from its element `first`.
+  template <typename T, typename Visit>
+  void ForEachOverlap(int param, int64_t first, std::span<T> values, const Visit& visit) const;
 
   Model& model_;
+  Communicator& ranks_;
   SolverNode solver_;
-  std::vector<int> tensors_;  // Of each parameter.
+  std::vector<Slice> slices_;
+  std::vector<int> first_slices_;  // Of each parameter, and one past the last.
   std::vector<const void*> gradients_;
 };
 

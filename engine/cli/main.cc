@@ -1,9 +1,9 @@
 #include <csignal>
-#include <exception>
 #include <iostream>
-#include <new>
 
+#include "engine/cli/failure.h"
 #include "engine/cli/parse.h"
+#include "engine/comm/launch.h"
 #include "engine/report/console.h"
 #include "solver/error.h"
 #include "solver/notices.h"
@@ -13,19 +13,16 @@ namespace {
 
 int RunCommand(int argc, char** argv, const numagrad::Console& console, numagrad::Notices& notices) {
   try {
-    for (const std::string& text : numagrad::RepairOpenMpEnvironment(argv)) notices.Add(text);
+    for (const std::string& text : numagrad::RepairOpenMpEnvironment(argv)) {
+      if (numagrad::DetectLaunch().value_or(numagrad::Launch()).rank == 0) notices.Add(text);
+    }
     if (const auto command = numagrad::ParseCommandLine({argv + 1, argv + argc})) command->Run(notices);
     if (!std::cout.flush()) throw numagrad::Error("Cannot write to standard output.");
     return 0;
-  } catch (const numagrad::InputError& error) {
-    console.Line(error.what());
-    return 2;
-  } catch (const std::bad_alloc&) {
-    console.Line("Out of memory.");
-    return 1;
-  } catch (const std::exception& error) {
-    console.Line(error.what());
-    return 1;
+  } catch (...) {
+    const numagrad::Failure failure = numagrad::CurrentFailure();
+    if (!failure.message.empty()) console.Line(failure.message);
+    return failure.status;
   }
 }
 

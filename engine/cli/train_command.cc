@@ -1,8 +1,13 @@
+#include <optional>
+
 #include "engine/checkpoint/checkpointer.h"
 #include "engine/checkpoint/signals.h"
 #include "engine/cli/command.h"
 #include "engine/cli/machine_flags.h"
 #include "engine/cli/net_flags.h"
+#include "engine/cli/rank.h"
+#include "engine/comm/same_run.h"
+#include "engine/layers/layout.h"
 #include "engine/report/run_report.h"
 #include "engine/training_loop.h"
 #include "solver/names.h"
@@ -16,6 +21,16 @@ SignalEffect EffectNamed(const std::string& name) {
 
 Interruption InterruptionFor(SignalEffect effect) {
   return {.save = effect != SignalEffect::kNone, .stop = effect == SignalEffect::kStop};
+}
+
+RunFacts FactsOfNets(const MLEngine& engine) {
+  RunFacts facts;
+  AddFactsOfGraph(engine.train_net().graph(), facts);
+  for (int net = 0; net < std::ssize(engine.run().tests); ++net)
+    AddFactsOfGraph(engine.test_net(net).graph(), facts);
+  for (const ParamInfo& param : engine.model().table().params())
+    facts.emplace_back("the shape of " + param.name, ToString(param.shape));
+  return facts;
 }
 
 class TrainCommand final : public Command {
@@ -32,33 +47,94 @@ class TrainCommand final : public Command {
         {"--sigint_effect", "EFFECT", "What SIGINT does; default: stop, which saves first", &sigint_effect_,
          false, effects},
         {"--sighup_effect", "EFFECT", "What SIGHUP does; default: snapshot", &sighup_effect_, false, effects},
+        {"--bucket-size",
+         "N",
+         "Under MPI, the most values in one collective; default: 262144 up to 8 ranks",
+         &bucket_values_,
+         false,
+         {},
+         1},
+        {"--no-overlap", "", "Under MPI, send nothing while layers compute", &no_overlap_},
         {"--gpu", "IDS", "Accepted for Caffe's scripts; the CPU is used", &gpu_},
     })));
   }
 
   void Run(Notices& notices) override {
-    if (!gpu_.empty()) notices.Add("--gpu is ignored: numagrad runs on the CPU.");
-    RunSpec run = LoadRun(run_.Request(notices), notices);
-    Topology topology = Topology::Detect();
-    const MachineSettings settings = machine_.Resolve(topology, &run, notices);
-    const EngineOptions options{settings.solver, kernels_.Resolve(run.solver.precision != Precision::kFp32)};
-    Checkpointer checkpointer(start_, run, notices);
-    Teams teams(std::move(topology), settings.placement, notices);
-    MLEngine engine(std::move(run), teams, options, notices);
-
-    SignalWatch signals(EffectNamed(sigint_effect_), EffectNamed(sighup_effect_));
-    checkpointer.Start(engine.run(), engine.state());
-    const auto report = MakeRunReport({.metrics = metrics_, .tensorboard = tensorboard_}, notices);
-    Train(engine, {.save = [&] { return checkpointer.Save(); },
-                   .poll = [&] { return InterruptionFor(signals.Take()); },
-                   .observers = {report.get()}});
+    RunAsRank(notices, [this](Rank& rank) { Run(rank); });
   }
 
  private:
+  // Whatever can fail on one rank alone runs under Together, so that all end with its message.
+  void Run(Rank& rank) const {
+    Communicator& ranks = rank.ranks();
+    Notices& notices = rank.notices();
+    if (!gpu_.empty()) notices.Add("--gpu is ignored: numagrad runs on the CPU.");
+
+    RunSpec run;
+    std::optional<Topology> topology;
+    MachineSettings settings;
+    ranks.Together([&] {
+      RunRequest request = run_.Request(notices);
+      request.ranks = ranks.size();
+      run = LoadRun(request, notices);
+      topology = Topology::Detect();
+      settings = machine_.Resolve(*topology, &run, notices);
+    });
+    if (ranks.size() > 1) RequireSameFacts(Facts(run), ranks);
+    rank.TakeSeat(*topology, settings.placement);
+
+    std::optional<Checkpointer> checkpointer;  // Only rank 0 touches the run's files.
+    ranks.Together([&] {
+      if (ranks.rank() == 0) checkpointer.emplace(start_, run, notices);
+    });
+    ranks.Broadcast(std::as_writable_bytes(std::span(&run.random_seed, 1)));
+    run.solver.random_seed = run.random_seed;
+
+    const EngineOptions options{settings.solver,
+                                kernels_.Resolve(run.solver.precision != Precision::kFp32),
+                                &ranks,
+                                {bucket_values_, !no_overlap_}};
+    std::optional<Teams> teams;
+    std::optional<MLEngine> engine;
+    ranks.Together([&] {
+      teams.emplace(std::move(*topology), settings.placement, notices);
+      engine.emplace(std::move(run), *teams, options, notices);
+    });
+    if (ranks.size() > 1) RequireSameFacts(FactsOfNets(*engine), ranks);
+    Drive(*engine, checkpointer ? &*checkpointer : nullptr, rank);
+  }
+
+  void Drive(MLEngine& engine, Checkpointer* checkpointer, Rank& rank) const {
+    SignalWatch signals(EffectNamed(sigint_effect_), EffectNamed(sighup_effect_));
+    TrainingHooks hooks{.save = [&] { return checkpointer->Save(); },
+                        .poll = [&] { return InterruptionFor(signals.Take()); }};
+    std::unique_ptr<TrainingObserver> report;
+    engine.VisitState([&] {
+      checkpointer->Start(engine.run(), engine.state());
+      report = MakeRunReport({.metrics = metrics_, .tensorboard = tensorboard_}, rank.notices());
+      hooks.observers.push_back(report.get());
+    });
+    rank.Introduce(engine.teams().plan());
+    Train(engine, hooks);
+  }
+
+  RunFacts Facts(const RunSpec& run) const {
+    RunFacts facts = FactsOfRun(run);
+    const auto file_name = [](const std::string& path) {
+      return '"' + std::filesystem::path(path).filename().string() + '"';
+    };
+    facts.insert(facts.end(), {{"--weights", file_name(start_.weights)},
+                               {"--snapshot", file_name(start_.snapshot)},
+                               {"--bucket-size", std::to_string(bucket_values_)}});
+    return facts;
+  }
+
   RunFlags run_;
   MachineFlags machine_;
   KernelFlags kernels_;
   StartRequest start_;
+  int64_t bucket_values_ = 0;
+  bool no_overlap_ = false;
   std::string metrics_, tensorboard_, gpu_;
   std::string sigint_effect_ = "stop", sighup_effect_ = "snapshot";
 };

@@ -1,0 +1,155 @@
+#include "engine/comm/same_run.h"
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <sstream>
+#include <tuple>
+#include <variant>
+
+#include "engine/checkpoint/fingerprint.h"
+#include "engine/data/data_set.h"
+#include "solver/error.h"
+
+namespace numagrad {
+namespace {
+
+class FactList {
+ public:
+  FactList(RunFacts& facts, std::string owner) : facts_(facts), owner_(std::move(owner)) {}
+
+  void Add(std::string_view name, const auto& value) {
+    facts_.emplace_back(std::string(name) + owner_, fmt::format("{}", value));
+  }
+
+  // The options that checkpoint::DescribeNet leaves out, because a resumed run may change them.
+  void operator()(const DataOptions& o) {
+    const Transform& t = o.transform;
+    Add("batch_size", o.batch_size);
+    Add("shuffle", o.shuffle);
+    Add("first_record", o.first_record);
+    Add("scale", t.scale);
+    Add("the mean", std::tuple(t.mean, !t.mean_file.empty()));
+    Add("mirror", t.mirror);
+    Add("the resizing", std::tuple(t.resize_height, t.resize_width, t.shorter_side));
+    Add("the crop", std::tuple(t.pad, t.crop_height, t.crop_width, static_cast<int>(t.crop), t.min_area,
+                               t.max_area, t.min_aspect, t.max_aspect));
+  }
+  void operator()(const DummyDataOptions& o) {
+    for (const Filler& filler : o.fillers) Add("data_filler", filler);
+  }
+  void operator()(const ConvolutionOptions& o) { AddProduct(o); }
+  void operator()(const InnerProductOptions& o) { AddProduct(o); }
+  void operator()(const PReluOptions& o) { Add("filler", o.filler); }
+  void operator()(const ScaleOptions& o) {
+    Add("filler", o.filler);
+    Add("bias_filler", o.bias_filler);
+  }
+  void operator()(const DropoutOptions& o) { Add("dropout_ratio", o.ratio); }
+  void operator()(const BatchNormOptions& o) {
+    Add("batch_norm_param",
+        std::tuple(o.use_global_stats, o.per_domain, o.moving_average_fraction, o.eps, o.stats_batch_size));
+  }
+  void operator()(const LossOptions& o) {
+    Add("loss_param", std::tuple(o.axis, Ignored(o.ignore_label), static_cast<int>(o.normalization)));
+  }
+  void operator()(const AccuracyOptions& o) {
+    Add("accuracy_param", std::tuple(o.top_k, o.axis, Ignored(o.ignore_label)));
+  }
+  void operator()(const auto& /*others*/) {}
+
+ private:
+  static std::string Ignored(std::optional<int> label) { return label ? std::to_string(*label) : "none"; }
+
+  void Add(std::string_view name, const Filler& f) {
+    Add(name, std::tuple(static_cast<int>(f.type), f.value, f.min, f.max, f.mean, f.std, f.sparse,
+                         static_cast<int>(f.fan)));
+  }
+
+  void AddProduct(const auto& options) {
+    Add("weight_filler", options.weight_filler);
+    Add("bias_filler", options.bias_filler);
+  }
+
+  RunFacts& facts_;
+  std::string owner_;
+};
+
+void AddNetFacts(const NetSpec& net, const std::string& title, RunFacts& facts) {
+  FactList(facts, " of " + title).Add("the layer count", net.layers.size());
+  for (const auto& row : checkpoint::DescribeNet(net))
+    facts.emplace_back(fmt::format("layer \"{}\" of {}", row[0], title), row[1]);
+  for (const LayerSpec& layer : net.layers) {
+    FactList list(facts, fmt::format(" of layer \"{}\" of {}", layer.name, title));
+    list.Add("loss_weight", layer.loss_weights);
+    list.Add("propagate_down", std::vector<int>(layer.propagate_down.begin(), layer.propagate_down.end()));
+    for (const ParamSpec& param : layer.params)
+      list.Add("param", std::tuple(param.name, param.lr_mult, param.decay_mult));
+    std::visit(list, layer.options);
+  }
+}
+
+constexpr char kFactEnd = '\0';
+
+RunFacts FactsOfFirstRank(const RunFacts& own, Communicator& ranks) {
+  std::string packed;
+  for (const auto& [name, value] : own) packed += fmt::format("{}{}{}{}", name, kFactEnd, value, kFactEnd);
+  ranks.Copy(packed);
+  if (ranks.rank() == 0) return own;
+  RunFacts facts;
+  std::istringstream fields(packed);
+  for (std::string name, value;
+       std::getline(fields, name, kFactEnd) && std::getline(fields, value, kFactEnd);)
+    facts.emplace_back(name, value);
+  return facts;
+}
+
+}  // namespace
+
+RunFacts FactsOfRun(const RunSpec& run) {
+  RunFacts facts;
+  FactList list(facts, "");
+  list.Add("type", Name(run.solver.rule));
+  list.Add("max_iter", run.max_iter);
+  for (const auto& row : checkpoint::DescribeSettings(run)) list.Add(row[0], row[1]);
+  list.Add("random_seed", run.random_seed);
+  list.Add("average_loss", run.average_loss);
+  list.Add("sync_batch_norm", run.sync_batch_norm);
+  list.Add("snapshot", run.snapshot.interval);
+  list.Add("snapshot_after_train", run.snapshot.after_train);
+  list.Add("test_interval", run.test_interval);
+  list.Add("test_initialization", run.test_initialization);
+  list.Add("the number of test nets", run.tests.size());
+  AddNetFacts(run.train_net, "the training net", facts);
+  for (size_t i = 0; i < run.tests.size(); ++i) {
+    list.Add("test_iter", run.tests[i].iterations);
+    AddNetFacts(run.tests[i].net, fmt::format("test net {}", i), facts);
+  }
+  return facts;
+}
+
+void AddFactsOfGraph(const Graph& graph, RunFacts& facts) {
+  for (const Node& node : graph.nodes) {
+    FactList list(facts, fmt::format(" of layer \"{}\" in {}", node.spec.name,
+                                     graph.phase == Phase::kTrain ? "training" : "testing"));
+    if (node.data) list.Add("the record count", node.data->size());
+    if (node.bottoms.empty()) list.Add("the shape", node.signature.tops);
+  }
+}
+
+void RequireSameFacts(const RunFacts& facts, Communicator& ranks) {
+  const RunFacts expected = FactsOfFirstRank(facts, ranks);
+  ranks.Together([&] {
+    const auto [here, there] = std::mismatch(facts.begin(), facts.end(), expected.begin(), expected.end());
+    if (here == facts.end() && there == expected.end()) return;
+    const auto tell = [](RunFacts::const_iterator fact, const RunFacts& all) {
+      return fact == all.end() ? "there is nothing more" : fmt::format("{} is {}", fact->first, fact->second);
+    };
+    throw InputError(fmt::format(
+        "the config differs from rank 0's: {}, but on rank 0 {}. Give every rank the same files and flags.",
+        tell(here, facts), tell(there, expected)));
+  });
+}
+
+}  // namespace numagrad
