@@ -19,8 +19,9 @@ target_compile_options(numagrad_solver PRIVATE -ffp-contract=off)
 set(loop_options -O2 -fno-sanitize-address-use-after-scope -fno-sanitize=null,alignment,pointer-overflow,object-size)
 set_source_files_properties(kernels/portable.cc PROPERTIES COMPILE_OPTIONS "${loop_options}")
 set_source_files_properties(kernels/avx2.cc PROPERTIES COMPILE_OPTIONS "${loop_options};-mavx2")
+# libxsmm's intrinsics are inlined only with FMA and AVX512CD on.
 set_source_files_properties(kernels/avx512.cc PROPERTIES COMPILE_OPTIONS
-                            "${loop_options};-mavx512f;-mavx512bw;-mavx512dq;-mavx512vl")
+                            "${loop_options};-mfma;-mavx512f;-mavx512cd;-mavx512bw;-mavx512dq;-mavx512vl")
 set_source_files_properties(kernels/portable.cc kernels/avx2.cc kernels/avx512.cc simd/float_mode.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 

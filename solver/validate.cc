@@ -16,6 +16,9 @@ namespace {
 // A step's constants are floats, so a larger number would act as an infinity.
 constexpr double kLargestSetting = std::numeric_limits<float>::max();
 
+// The window is kept whole, and summed at each step.
+constexpr int64_t kLongestLossWindow = 1'000'000;
+
 struct Allowed {
   double low;
   double high;
@@ -198,6 +201,10 @@ class Validator {
       case Policy::kPlateau:
         if (schedule_.plateau_winsize.empty())
           Report("plateau_winsize", "is missing, but lr_policy \"plateau\" needs one for each drop.");
+        if (schedule_.average_loss > kLongestLossWindow) {
+          Report("average_loss", "is {}, but lr_policy \"plateau\" allows at most {}.",
+                 schedule_.average_loss, kLongestLossWindow);
+        }
         return Counts("plateau_winsize", schedule_.plateau_winsize, 1);
       case Policy::kMultifixed:
         return CheckMultifixed();

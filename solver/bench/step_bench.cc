@@ -21,7 +21,7 @@ double WorkloadBytes(const WorkloadSpec& spec, int domains) {
 // As much memory as the step touches, so that caches help both alike; but far past any cache, more adds
 // nothing.
 double PlainLoopBytes(const WorkloadSpec& spec, int domains) {
-  return std::min(WorkloadBytes(spec, domains), 0x1p31 * domains);
+  return std::min(WorkloadBytes(spec, domains), 0x1p30 * domains);
 }
 
 double GbPerSecond(int64_t bytes, double milliseconds) {

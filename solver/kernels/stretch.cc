@@ -110,7 +110,9 @@ void Stretch::Apply(const Update& update, int64_t begin, int64_t end) const {
 
 void Stretch::ApplyCached(Kernels::UpdateLoop loop, const void* step, int64_t begin, int64_t end) const {
   const int64_t body_end = BodyEnd(begin, end);
-  if (begin < body_end) {
+  if (operands_.cached_weights == operands_.weight_count) {
+    loop(step, operands_, begin, body_end);
+  } else if (begin < body_end) {
     Operands cached = operands_;
     cached.cached_weights = cached.weight_count;
     loop(step, cached, begin, body_end);

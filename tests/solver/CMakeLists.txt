@@ -8,6 +8,8 @@ numagrad_test(solver
   SOURCES edges_test.cc norms_test.cc operators_test.cc precision_test.cc reference_test.cc rules_test.cc
           same_bits_test.cc schedule_test.cc shard_plan_test.cc solver_node_test.cc
   LINK numagrad_solver_rig ${RAPIDCHECK_LIBRARY})
+# Most of each file's build time is GoogleMock's headers.
+set_target_properties(solver_test PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 target_include_directories(solver_test SYSTEM PRIVATE ${XSMM_INCLUDE_DIR})
 
 numagrad_test(solver_allocation SOURCES allocation_test.cc LINK numagrad_solver_rig)
