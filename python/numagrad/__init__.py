@@ -1,0 +1,26 @@
+"""Fused, NUMA-aware optimizer steps for CPUs, in place on NumPy arrays and PyTorch tensors."""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from numagrad import ops
+from numagrad._library import library
+from numagrad._native import StepResult
+from numagrad._solver import Solver
+from numagrad._tensors import Precision
+
+__all__ = ["Precision", "Solver", "StepResult", "ops"]
+
+if TYPE_CHECKING:
+    from numagrad import optim as optim
+
+    __version__: str
+else:
+
+    def __getattr__(name: str) -> object:
+        # Only optim needs PyTorch, which is slow to import and may be absent.
+        if name == "optim":
+            return importlib.import_module("numagrad.optim")
+        if name == "__version__":
+            return library().numagrad_version().decode()
+        raise AttributeError(f"module 'numagrad' has no attribute {name!r}")

@@ -1,0 +1,183 @@
+"""A solver prototxt, run on the caller's tensors."""
+
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+import numpy.typing as npt
+
+from numagrad._native import NativeSolver, StepResult, TensorSpec, workers_for
+from numagrad._tensors import (
+    Precision,
+    TensorLike,
+    View,
+    check_apart,
+    check_precision,
+    in_order_of,
+    mark_changed,
+    precision_of,
+    writable_view_of,
+)
+
+
+def _listed(tensors: Iterable[TensorLike], name: str) -> list[TensorLike]:
+    if hasattr(tensors, "shape"):
+        raise TypeError(f"{name} is one tensor, but must be a list of them.")
+    return list(tensors)
+
+
+def _one_each(values: Sequence[Any], name: str, tensors: int) -> Sequence[Any]:
+    if len(values) != tensors:
+        raise ValueError(f"{name} has {len(values)} entries, but needs one for each of {tensors} tensors.")
+    return values
+
+
+class Solver:
+    """Updates NumPy arrays or PyTorch tensors in place, by the rule and schedule of a solver prototxt.
+
+    Args:
+        prototxt: A solver file's text, in any dialect. Fields about nets, tests and snapshots are ignored.
+        tensors: The weights: float32, or bfloat16 (for NumPy, that of ml_dtypes).
+        lr_mult: Each tensor's factor on the rate; 0 freezes it. Default: 1.
+        decay_mult: Each tensor's factor on the weight decay. Default: 1.
+        precision: For bfloat16 tensors. Default: what the text asks for, or else "mixed".
+        fp32_gradients: The gradients of bfloat16 tensors are float32.
+        threads: Default: one for each allowed core.
+    """
+
+    def __init__(
+        self,
+        prototxt: str,
+        tensors: Iterable[TensorLike],
+        lr_mult: Sequence[float] | None = None,
+        decay_mult: Sequence[float] | None = None,
+        *,
+        precision: Precision | None = None,
+        fp32_gradients: bool = False,
+        threads: int | None = None,
+    ) -> None:
+        self._tensors = _listed(tensors, "tensors")
+        self._names = [f"tensors[{i}]" for i in range(len(self._tensors))]
+        self._views = list(map(writable_view_of, self._tensors, self._names))
+        self._fp32_gradients = fp32_gradients
+        check_apart(self._views, self._names)
+        count = len(self._views)
+        rates = [1.0] * count if lr_mult is None else _one_each(lr_mult, "lr_mult", count)
+        decays = [1.0] * count if decay_mult is None else _one_each(decay_mult, "decay_mult", count)
+
+        self._workers = workers_for(sum(view.size for view in self._views), threads)
+        self._native = NativeSolver(prototxt, self._workers)
+        for notice in self._native.notices():
+            warnings.warn(notice, stacklevel=2)
+        if precision is None and self._native.precision() != "fp32":
+            precision = self._native.precision()
+        check_precision(precision, (view.dtype for view in self._views))
+        self._native.add_tensors(
+            [
+                TensorSpec(
+                    v.address, v.size, precision_of(v.dtype, precision, name), fp32_gradients, lr, decay
+                )
+                for v, name, lr, decay in zip(self._views, self._names, rates, decays, strict=True)
+            ]
+        )
+
+    def step(self, gradients: Iterable[TensorLike | None], loss: float | None = None) -> StepResult:
+        """Makes one update. With iter_size, each gradient is the sum over the micro-batches.
+
+        A tensor whose gradient is None stays as it is. Only lr_policy "plateau" needs the loss.
+        """
+        listed = _one_each(_listed(gradients, "gradients"), "gradients", len(self._views))
+        self._follow_tensors()
+        inputs = [
+            (None, None)
+            if gradient is None
+            else in_order_of(view, gradient, f"gradients[{i}]", self._gradient_dtype(view))
+            for i, (view, gradient) in enumerate(zip(self._views, listed, strict=True))
+        ]
+        result = self._native.step([address for address, _ in inputs], None if loss is None else float(loss))
+        mark_changed(t for t, gradient in zip(self._tensors, listed, strict=True) if gradient is not None)
+        return result
+
+    def set(self, **hyperparameters: float) -> None:
+        """Changes hyperparameters that the text lists as `changeable`, under their prototxt names."""
+        self._native.set_group(0, hyperparameters)
+
+    @property
+    def iteration(self) -> int:
+        """The steps so far, skipped ones included, which is where the schedule stands."""
+        return int(self._native.progress()["iteration"])
+
+    @iteration.setter
+    def iteration(self, iteration: int) -> None:
+        self._native.set_iteration(iteration)
+
+    @property
+    def loss_scale(self) -> float:
+        """The factor that the next step's gradients must carry."""
+        return float(self._native.progress()["loss_scale"])
+
+    def placement(self) -> str:
+        """Where the steps run: a line for each domain."""
+        return self._workers.describe()
+
+    def state_dict(self) -> dict[str, Any]:
+        """A copy of all that a resume needs. Arrays are float32; each "master" holds a tensor's weights."""
+        self._follow_tensors()
+        return {
+            "progress": self._native.progress(),
+            "step_counts": self._native.step_counts(len(self._views)),
+            "tensors": [
+                {name: self._read(index, name) for name in self._array_names(index)}
+                for index in range(len(self._views))
+            ],
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restores a state_dict, weights included. If it does not fit, nothing changes."""
+        self._follow_tensors()
+        saved = _one_each(state["tensors"], "The state", len(self._views))
+        for index, (view, arrays) in enumerate(zip(self._views, saved, strict=True)):
+            found = {name: np.shape(values) for name, values in arrays.items()}
+            needed = dict.fromkeys(self._array_names(index), view.shape)
+            if found != needed:
+                raise ValueError(f"The state of {self._names[index]} has {found}, but needs {needed}.")
+        before = self._native.progress()
+        self._native.set_progress(state["progress"])
+        try:
+            self._native.set_step_counts(state["step_counts"])
+        except Exception:
+            self._native.set_progress(before)
+            raise
+        for index, (view, arrays) in enumerate(zip(self._views, saved, strict=True)):
+            for name, values in arrays.items():
+                flat = np.ascontiguousarray(np.asarray(values).transpose(view.axes), np.float32)
+                self._native.write(index, name, flat.ctypes.data, view.size)
+        mark_changed(self._tensors)
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("A Solver cannot be copied or pickled; use state_dict() and load_state_dict().")
+
+    def _gradient_dtype(self, view: View) -> str:
+        return "float32" if self._fp32_gradients else view.dtype
+
+    def _array_names(self, index: int) -> list[str]:
+        return ["master", *self._native.slots(index)]
+
+    def _read(self, index: int, name: str) -> npt.NDArray[np.float32]:
+        view = self._views[index]
+        values = np.empty([view.shape[axis] for axis in view.axes], np.float32)
+        self._native.read(index, name, values.ctypes.data, view.size)
+        return values.transpose(np.argsort(view.axes))
+
+    def _follow_tensors(self) -> None:
+        """PyTorch lets a tensor's storage be replaced, which frees the memory that the solver knows."""
+        for index, (tensor, name) in enumerate(zip(self._tensors, self._names, strict=True)):
+            view, known = writable_view_of(tensor, name), self._views[index]
+            if view == known:
+                continue
+            if view != replace(known, address=view.address):
+                raise ValueError(f"{name} has changed its type, shape or order of axes; build a new Solver.")
+            self._native.rebind(index, view.address)
+            self._views[index] = view

@@ -1,0 +1,161 @@
+"""Where the elements of a NumPy array or a PyTorch tensor lie, and whether the solver can use them there."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, get_args
+
+import numpy as np
+
+Precision: TypeAlias = Literal["fp32", "mixed", "split", "compact"]
+PRECISIONS: tuple[Precision, ...] = get_args(Precision)  # In numagrad_precision's order.
+
+# A numpy.ndarray or a torch.Tensor; naming the latter would make PyTorch a dependency.
+TensorLike: TypeAlias = Any
+
+_ELEMENT_BYTES = {"float32": 4, "bfloat16": 2}
+
+
+@dataclass(frozen=True)
+class View:
+    """A float32 or bfloat16 tensor in this process's memory."""
+
+    address: int
+    dtype: str
+    shape: tuple[int, ...]
+    size: int
+    order: tuple[int, ...] | None
+    """The axes longer than 1, outermost in memory first. None if the elements have gaps or repeats."""
+
+    @property
+    def end(self) -> int:
+        return self.address + self.size * _ELEMENT_BYTES[self.dtype]
+
+    @property
+    def axes(self) -> list[int]:
+        """The transposition that makes a dense tensor C-contiguous."""
+        order = self.order or ()
+        return [*order, *(axis for axis in range(len(self.shape)) if axis not in order)]
+
+
+def _order(shape: Sequence[int], strides: Sequence[int], step: int) -> tuple[int, ...] | None:
+    if 0 in shape:
+        return ()
+    order = sorted((axis for axis, length in enumerate(shape) if length > 1), key=strides.__getitem__)
+    for axis in order:
+        if strides[axis] != step:
+            return None
+        step *= shape[axis]
+    return tuple(reversed(order))
+
+
+def _checked_dtype(dtype: str, name: str) -> str:
+    if dtype not in _ELEMENT_BYTES:
+        raise TypeError(f"{name} has type {dtype}, but numagrad updates only float32 and bfloat16.")
+    return dtype
+
+
+def _torch_view(tensor: Any, name: str) -> View:
+    if tensor.layout is not sys.modules["torch"].strided or tensor.is_nested:
+        raise TypeError(f"{name} is sparse or nested ({tensor.layout}), but numagrad needs dense tensors.")
+    if not tensor.is_cpu:
+        raise TypeError(f"{name} is on device {tensor.device}, but numagrad updates only CPU tensors.")
+    dtype = _checked_dtype(str(tensor.dtype).removeprefix("torch."), name)
+    if tensor.numel() > 0 and tensor.data_ptr() == 0:
+        raise TypeError(
+            f"{name} is a {type(tensor).__name__} with no memory of its own; pass the local data."
+        )
+    shape = tuple(tensor.shape)
+    return View(tensor.data_ptr(), dtype, shape, tensor.numel(), _order(shape, tensor.stride(), 1))
+
+
+def view_of(tensor: TensorLike, name: str) -> View:
+    """Raises TypeError, which calls the tensor `name`, for one that the solver cannot read at all."""
+    if isinstance(tensor, np.ndarray):
+        dtype = _checked_dtype(str(tensor.dtype), name)
+        order = _order(tensor.shape, tensor.strides, tensor.itemsize)
+        return View(tensor.ctypes.data, dtype, tensor.shape, tensor.size, order)
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(tensor, torch.Tensor):
+        raise TypeError(f"{name} is a {type(tensor).__name__}, but must be a NumPy array or a torch.Tensor.")
+    return _torch_view(tensor, name)
+
+
+def writable_view_of(tensor: TensorLike, name: str) -> View:
+    view = view_of(tensor, name)
+    if isinstance(tensor, np.ndarray) and not tensor.flags.writeable:
+        raise ValueError(f"{name} is read-only, but is updated in place.")
+    if view.order is None:
+        raise ValueError(
+            f"{name} has gaps or repeats in memory, as a strided slice or a broadcast does, so it cannot be "
+            "updated in place. Make it contiguous; any order of axes will do."
+        )
+    return view
+
+
+def check_alike(view: View, name: str, shape: tuple[int, ...], dtype: str) -> None:
+    if view.shape != shape:
+        raise ValueError(f"{name} has shape {view.shape}, but its tensor has {shape}.")
+    if view.dtype != dtype:
+        raise TypeError(f"{name} has type {view.dtype}, but must have {dtype}.")
+
+
+def in_order_of(weights: View, tensor: TensorLike, name: str, dtype: str) -> tuple[int, TensorLike]:
+    """The address of an input's elements in the weights' order, and what keeps them alive.
+
+    That is the tensor itself, unless its order differs and it has to be copied.
+    """
+    view = view_of(tensor, name)
+    check_alike(view, name, weights.shape, dtype)
+    if view.order == weights.order:
+        return view.address, tensor
+    if isinstance(tensor, np.ndarray):
+        copy = np.ascontiguousarray(tensor.transpose(weights.axes))
+    else:
+        copy = tensor.detach().permute(weights.axes).contiguous()
+    return view_of(copy, name).address, copy
+
+
+def overlapping_runs(views: Sequence[View]) -> list[list[int]]:
+    """The ascending indices of each set of tensors that share memory."""
+    runs: list[list[int]] = []
+    end = 0
+    for index in sorted((i for i, view in enumerate(views) if view.size > 0), key=lambda i: views[i].address):
+        if views[index].address >= end:
+            runs.append([])
+        runs[-1].append(index)
+        end = max(end, views[index].end)
+    return [sorted(run) for run in runs if len(run) > 1]
+
+
+def check_apart(views: Sequence[View], names: Sequence[str]) -> None:
+    for run in overlapping_runs(views):
+        raise ValueError(f"{names[run[0]]} and {names[run[1]]} share memory, but each is updated in place.")
+
+
+def mark_changed(tensors: Iterable[TensorLike]) -> None:
+    """Lets autograd refuse a backward pass that needs the values from before an update."""
+    if torch := sys.modules.get("torch"):
+        for tensor in tensors:
+            if isinstance(tensor, torch.Tensor) and not tensor.is_inference():
+                torch.autograd.graph.increment_version(tensor)
+
+
+def check_precision(precision: str | None, dtypes: Iterable[str]) -> None:
+    """Refuses an unknown precision, and a bfloat16 one that would have no effect on these tensors."""
+    if precision is not None and precision not in PRECISIONS:
+        raise ValueError(f"precision {precision!r} is unknown. Choices: {', '.join(PRECISIONS)}.")
+    if precision not in (None, "fp32") and set(dtypes) == {"float32"}:
+        raise ValueError(
+            f"precision {precision!r} is for bfloat16 tensors, but all of these are float32. Convert them "
+            "first, as with model.to(torch.bfloat16), or use 'fp32'."
+        )
+
+
+def precision_of(dtype: str, wanted: Precision | None, name: str) -> Precision:
+    """A float32 tensor among bfloat16 ones, as normalization layers often are, is its own master."""
+    if dtype == "float32":
+        return "fp32"
+    if wanted == "fp32":
+        raise ValueError(f"{name} has type {dtype}, but precision 'fp32' needs float32. Try 'mixed'.")
+    return wanted or "mixed"

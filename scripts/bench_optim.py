@@ -1,0 +1,203 @@
+#!/usr/bin/env python3
+"""Times numagrad.optim's step against PyTorch's fastest equivalent, in turns and in one process.
+
+Each time is a median of optimizer.step(), Python included. A ratio is the median of each round's own.
+"""
+
+import argparse
+import importlib.util
+import json
+import statistics
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+
+import numagrad.optim
+
+Shapes = list[tuple[int, ...]]
+
+
+@dataclass(frozen=True)
+class Case:
+    rule: str
+    precision: numagrad.Precision
+    clip: bool = False
+
+
+CASES = {
+    "adamw-fp32": Case("AdamW", "fp32"),
+    "sgd-fp32": Case("SGD", "fp32"),
+    "sgd-split": Case("SGD", "split"),
+    "adamw-mixed": Case("AdamW", "mixed"),
+    "adamw-split": Case("AdamW", "split"),
+    "adamw-split-clip": Case("AdamW", "split", clip=True),
+    "adamw-compact": Case("AdamW", "compact"),
+}
+ARGUMENTS: dict[str, dict[str, Any]] = {"SGD": {"lr": 1e-3, "momentum": 0.9}, "AdamW": {"lr": 1e-3}}
+
+
+def gpt2_shapes(layers: int = 12, width: int = 768) -> Shapes:
+    """GPT-2's 148 tensors, of 124M parameters."""
+    shapes: Shapes = [(50257, width), (1024, width), (width,), (width,)]
+    for _ in range(layers):
+        shapes += [(width,)] * 4
+        for inputs, outputs in ((1, 3), (1, 1), (1, 4), (4, 1)):
+            shapes += [(inputs * width, outputs * width), (outputs * width,)]
+    return shapes
+
+
+def resnet50_shapes() -> Shapes:
+    """ResNet-50's 161 tensors, of 25.6M parameters."""
+    convolutions, inputs = [(64, 3, 7, 7)], 64
+    for width, blocks in ((64, 3), (128, 4), (256, 6), (512, 3)):
+        convolutions.append((4 * width, inputs, 1, 1))
+        for _ in range(blocks):
+            convolutions += [(width, inputs, 1, 1), (width, width, 3, 3), (4 * width, width, 1, 1)]
+            inputs = 4 * width
+    with_norms = [shape for kernel in convolutions for shape in (kernel, kernel[:1], kernel[:1])]
+    return [*with_norms, (1000, inputs), (1000,)]
+
+
+MODELS: dict[str, Shapes] = {
+    "even": [(2_000_000,)] * 50,
+    "gpt2": gpt2_shapes(),
+    "resnet50": resnet50_shapes(),
+}
+
+
+def make_params(shapes: Shapes, dtype: torch.dtype) -> list[torch.Tensor]:
+    """Every page is written, so that none is the kernel's shared page of zeros."""
+    params = [torch.full(shape, 0.5, dtype=dtype) for shape in shapes]
+    for param in params:
+        param.grad = torch.full_like(param, 0.01)
+    return params
+
+
+def gradients(params: Iterable[torch.Tensor]) -> list[torch.Tensor]:
+    return [param.grad for param in params if param.grad is not None]
+
+
+@dataclass
+class Contender:
+    step: Callable[[], object]
+    optimizer: torch.optim.Optimizer
+    params: list[torch.Tensor]
+
+    def bytes_held(self) -> int:
+        """Weights, gradients, masters and state."""
+        state = [value for entry in self.optimizer.state.values() for value in entry.values()]
+        tensors = [*self.params, *gradients(self.params), *state]
+        return sum(tensor.nbytes for tensor in tensors if isinstance(tensor, torch.Tensor))
+
+
+def direct(make: Callable[..., Any], params: list[torch.Tensor]) -> Contender:
+    optimizer = make(params)
+    return Contender(optimizer.step, optimizer, params)
+
+
+def over_masters(make: Callable[..., Any], params: list[torch.Tensor], clip: bool) -> Contender:
+    """The usual recipe for bf16 weights: cast the gradients up, step the masters, cast them down."""
+    masters = make_params([tuple(param.shape) for param in params], torch.float32)
+    optimizer = make(masters)
+    narrow, wide = gradients(params), gradients(masters)
+
+    def step() -> None:
+        torch._foreach_copy_(wide, narrow)
+        if clip:
+            torch.nn.utils.clip_grad_norm_(masters, 1.0, foreach=True)
+        optimizer.step()
+        torch._foreach_copy_(params, masters)
+
+    return Contender(step, optimizer, params + masters)
+
+
+def contenders(case: Case, shapes: Shapes, deepspeed: bool) -> dict[str, Contender]:
+    """They all step the same weights with the same gradients."""
+    params = make_params(shapes, torch.float32 if case.precision == "fp32" else torch.bfloat16)
+    arguments = ARGUMENTS[case.rule]
+    options = {"precision": case.precision, "max_grad_norm": 1.0 if case.clip else None}
+    fused = partial(getattr(torch.optim, case.rule), fused=True, **arguments)
+    found = {"numagrad": direct(partial(getattr(numagrad.optim, case.rule), **arguments, **options), params)}
+    found["PyTorch"] = (
+        direct(fused, params) if case.precision == "fp32" else over_masters(fused, params, case.clip)
+    )
+    if case.precision == "compact":
+        found["PyTorch, all bf16"] = direct(fused, params)
+    if deepspeed and case.rule == "AdamW" and not case.clip:
+        cpu_adam = importlib.import_module("deepspeed.ops.adam").DeepSpeedCPUAdam
+        make = partial(cpu_adam, weight_decay=0.01, **arguments)
+        found["DeepSpeed"] = (
+            direct(make, params) if case.precision == "fp32" else over_masters(make, params, False)
+        )
+    return found
+
+
+def time_in_turns(steps: dict[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    warmup = 2
+    times: dict[str, list[float]] = {name: [] for name in steps}
+    for turn in range(warmup + rounds):
+        for name in list(steps)[:: 1 if turn % 2 else -1]:
+            start = time.perf_counter()
+            steps[name]()
+            times[name].append(1e3 * (time.perf_counter() - start))
+    return {name: values[warmup:] for name, values in times.items()}
+
+
+def measure(name: str, model: str, rounds: int, deepspeed: bool) -> dict[str, Any]:
+    shapes = MODELS[model]
+    count = sum(torch.Size(shape).numel() for shape in shapes)
+    running = contenders(CASES[name], shapes, deepspeed)
+    times = time_in_turns({peer: contender.step for peer, contender in running.items()}, rounds)
+    ours = times.pop("numagrad")
+    return {
+        "case": name,
+        "model": model,
+        "params": count,
+        "median_ms": statistics.median(ours),
+        "peers": {peer: statistics.median(values) for peer, values in times.items()},
+        "speedups": {
+            peer: statistics.median(theirs / own for theirs, own in zip(values, ours, strict=True))
+            for peer, values in times.items()
+        },
+        "bytes_held": {peer: contender.bytes_held() / count for peer, contender in running.items()},
+    }
+
+
+def describe(result: dict[str, Any]) -> str:
+    held = result["bytes_held"]
+    lines = [
+        f"{result['case']:18}{'numagrad':19}{result['median_ms']:7.1f} ms {held['numagrad']:3.0f} B/param"
+    ]
+    for peer, ms in result["peers"].items():
+        lines.append(
+            f"{'':18}{peer:19}{ms:7.1f} ms {held[peer]:3.0f} B/param {result['speedups'][peer]:6.2f}x"
+        )
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--case", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--model", nargs="+", choices=MODELS, default=["even"], help="even: 50 tensors of 2M")
+    parser.add_argument("--rounds", type=int, default=11)
+    parser.add_argument("--deepspeed", action="store_true", help="also time DeepSpeed's CPUAdam")
+    parser.add_argument("--json", action="store_true", help="print a JSON line for each case")
+    flags = parser.parse_args()
+    if flags.rounds < 1:
+        parser.error("--rounds must be 1 or more")
+    if flags.deepspeed and importlib.util.find_spec("deepspeed") is None:
+        parser.error("--deepspeed needs DeepSpeed: pip install deepspeed")
+    for model in flags.model:
+        if not flags.json:
+            print(f"{model}: PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
+        for name in flags.case:
+            result = measure(name, model, flags.rounds, flags.deepspeed)
+            print(json.dumps(result) if flags.json else describe(result), flush=True)
+
+
+if __name__ == "__main__":
+    main()

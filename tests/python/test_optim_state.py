@@ -1,0 +1,138 @@
+"""Precisions, checkpoints, and weights that change behind the optimizer's back."""
+
+import copy
+import io
+
+import pytest
+import torch
+
+from numagrad import optim
+from optim_rig import VARIANTS, assert_follows, assert_same_bits, make_params, params_of, run
+
+
+def through_a_file(state):
+    file = io.BytesIO()
+    torch.save(state, file)
+    file.seek(0)
+    return torch.load(file, weights_only=True)
+
+
+def clones(optimizer):
+    return [torch.nn.Parameter(param.detach().clone()) for param in params_of(optimizer)]
+
+
+def masters(optimizer):
+    def master(param, state):
+        if "master_low" not in state:
+            return state["master"]
+        return (param.detach().float().view(torch.int32) + state["master_low"]).view(torch.float32)
+
+    return [master(param, optimizer.state[param]) for param in params_of(optimizer)]
+
+
+@pytest.mark.parametrize("precision", [None, "split"])
+def test_masters_take_the_steps_that_float32_weights_would(precision):
+    ours = optim.AdamW(make_params(torch.bfloat16), precision=precision)
+    theirs = torch.optim.AdamW([param.detach().float() for param in params_of(ours)])
+    run(ours, range(8))
+    run(theirs, range(8))
+    assert_follows(masters(ours), params_of(theirs))
+    for param, master in zip(params_of(ours), masters(ours), strict=True):
+        torch.testing.assert_close(param.float(), master, rtol=2**-8, atol=0)  # Half a bfloat16 step.
+
+
+def test_compact_keeps_updates_below_one_bfloat16_step_on_average():
+    param = torch.ones(10_000, dtype=torch.bfloat16)
+    param.grad = torch.ones_like(param)
+    optimizer = optim.SGD([param], lr=2**-12, precision="compact")
+    for _ in range(256):
+        optimizer.step()
+    # Each element walks with a deviation of about 2^-6, and the mean with a hundredth of that.
+    assert param.float().mean().item() == pytest.approx(1 - 2**-4, abs=2e-3)
+
+
+def test_float32_tensors_and_groups_keep_their_own_precision():
+    params = [torch.ones(2, dtype=dtype) for dtype in (torch.bfloat16, torch.float32, torch.bfloat16)]
+    optimizer = optim.Adam(
+        [{"params": params[:2]}, {"params": params[2:], "precision": "compact"}], precision="split"
+    )
+    run(optimizer, [0])
+    assert ["master_low" in optimizer.state[param] for param in params] == [True, False, False]
+    assert [optimizer.state[param]["exp_avg"].element_size() for param in params] == [4, 4, 2]
+
+
+@pytest.mark.parametrize("precision", ["fp32", "mixed", "split", "compact"])
+@pytest.mark.parametrize(
+    ("name", "arguments"),
+    [
+        ("SGD", {}),
+        ("LAMB", {}),
+        ("LARS", {"momentum": 0.9}),
+        ("DecayedAdagrad", {}),
+        *VARIANTS[6::2],
+        VARIANTS[11],
+    ],
+)
+def test_a_checkpoint_resumes_to_the_same_bits(name, arguments, precision):
+    dtype = torch.float32 if precision == "fp32" else torch.bfloat16
+    whole = getattr(optim, name)(make_params(dtype), precision=precision, **arguments)
+    run(whole, range(3))
+    resumed = getattr(optim, name)(make_params(dtype), precision=precision, threads=1)
+    resumed.load_state_dict(through_a_file(whole.state_dict()))
+    assert_same_bits(resumed.state_dict()["state"], whole.state_dict()["state"])
+    with torch.no_grad():  # The model may be loaded after the optimizer.
+        torch._foreach_copy_(params_of(resumed), params_of(whole))
+    copied = copy.deepcopy(whole)
+    for optimizer in (whole, resumed, copied):
+        run(optimizer, range(3, 6))
+    for other in (resumed, copied):
+        assert_same_bits(params_of(other), params_of(whole))
+        assert_same_bits(other.state_dict()["state"], whole.state_dict()["state"])
+
+
+@pytest.mark.parametrize(("name", "arguments"), VARIANTS)
+@pytest.mark.parametrize(("source", "target"), [(optim, torch.optim), (torch.optim, optim)])
+def test_float32_checkpoints_pass_between_the_two_packages(name, arguments, source, target):
+    first = getattr(source, name)(make_params(), **arguments)
+    run(first, [0])  # One tensor has had no gradient yet.
+    second = getattr(target, name)(clones(first))
+    second.load_state_dict(through_a_file(first.state_dict()))
+    run(first, range(1, 5))
+    run(second, range(1, 5))
+    assert_follows(params_of(second), params_of(first))
+
+
+@pytest.mark.parametrize(("before", "after"), [("mixed", "split"), ("split", "mixed")])
+def test_a_master_survives_a_change_of_precision(before, after):
+    first = optim.AdamW(make_params(torch.bfloat16)[2:], precision=before)
+    run(first, range(3))
+    second = optim.AdamW(clones(first), precision=after)
+    second.load_state_dict(first.state_dict())
+    run(first, range(3, 5))
+    run(second, range(3, 5))
+    assert_same_bits(masters(second), masters(first))
+
+
+def test_a_checkpoint_of_another_model_is_refused_whole():
+    saved, optimizer = (
+        optim.Adam([torch.ones(2), torch.ones(3)], lr=1),
+        optim.Adam([torch.ones(2), torch.ones(4)]),
+    )
+    run(saved, [0])
+    with pytest.raises(ValueError, match=r"exp_avg of .*\[1\] has shape \(3,\), but needs shape \(4,\)"):
+        optimizer.load_state_dict(saved.state_dict())
+    assert not optimizer.state
+    assert optimizer.param_groups[0]["lr"] == 1e-3
+
+
+@pytest.mark.parametrize("precision", ["mixed", "split", "compact"])
+def test_edited_weights_are_kept(precision):
+    param = make_params(torch.bfloat16)[0]
+    optimizer = optim.AdamW([param], precision=precision)
+    run(optimizer, range(2))
+    param.data[::2] = 0
+    param.data[1::2] = 3
+    optimizer.param_groups[0]["lr"] = 0
+    run(optimizer, [2])
+    assert set(param[::2].tolist()) == {0}
+    assert set(param[1::2].tolist()) == {3}
