@@ -34,6 +34,42 @@ std::string_view Trimmed(std::string_view text) {
   return text.substr(first, text.find_last_not_of(" \t") + 1 - first);
 }
 
+// The position of the last character of the comment or string that starts at `start`.
+size_t EndOfCommentOrString(const std::string& text, size_t start) {
+  const char opener = text[start];
+  size_t i = start + 1;
+  for (; i < text.size() && text[i] != '\n'; ++i) {
+    if (opener != '#' && text[i] == opener) return i;
+    if (opener != '#' && text[i] == '\\') ++i;
+  }
+  return i - 1;
+}
+
+// Far quicker than parsing, so that a file past these limits is refused at once.
+void CheckBlockLimits(const std::string& text, const std::string& name, Problems& problems) {
+  std::vector<int> blocks_at_depth(1);
+  const auto refuse = [&](size_t at, const std::string& cause) {
+    const auto line = std::count(text.begin(), text.begin() + static_cast<ptrdiff_t>(at), '\n') + 1;
+    problems.Add(name, static_cast<int>(line), cause);
+    problems.Throw();
+  };
+  for (size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '#' || c == '"' || c == '\'') i = EndOfCommentOrString(text, i);
+    if ((c == '}' || c == '>') && blocks_at_depth.size() > 1) blocks_at_depth.pop_back();
+    if (c != '{' && c != '<') continue;
+    if (++blocks_at_depth.back() > kMaxEntries) {
+      refuse(i, fmt::format("there are more layers, or other blocks in a row, than the limit of {}.",
+                            kMaxEntries));
+    }
+    if (std::ssize(blocks_at_depth) > kMaxNesting) {
+      refuse(i,
+             fmt::format("blocks are nested deeper than the limit of {}. Is a \"}}\" missing?", kMaxNesting));
+    }
+    blocks_at_depth.push_back(0);
+  }
+}
+
 }  // namespace
 
 std::string ReadTextFile(const std::filesystem::path& file) {
@@ -62,6 +98,7 @@ void Document::Parse(std::string_view text, Message& root) {
   for (size_t i = 0; i < lines.size(); ++i) {
     if (lines[i] == '\r' && lines[i + 1] != '\n') lines[i] = '\n';
   }
+  CheckBlockLimits(lines, name_, problems_);
   TextReader(*this, lines).Read(root);
   NotifyIgnored();
 }

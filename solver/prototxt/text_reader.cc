@@ -213,9 +213,6 @@ void TextReader::SkipValue(const Message& message, std::string_view field) {
     if (At(Tokenizer::TYPE_END)) Stop(message, line, "this block is never closed.");
     if (AtBlock() || Token() == "[") ++depth;
     if (Token() == "}" || Token() == ">" || Token() == "]") --depth;
-    if (depth > kMaxNesting) {
-      Stop(message, Line(), fmt::format("blocks are nested deeper than the limit of {}.", kMaxNesting));
-    }
     Advance(message);
   } while (depth > 0);
 }

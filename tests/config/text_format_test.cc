@@ -81,9 +81,17 @@ TEST(TextFormat, RefusesWhatIsPastALimit) {
   EXPECT_THAT(NetRefusal(Repeated("layer { ", 200'000)), HasSubstr("nested deeper than the limit of 64"));
   EXPECT_THAT(NetRefusal("layer " + Repeated("{", 200'000)), HasSubstr("nested deeper than the limit of 64"));
   EXPECT_THAT(NetRefusal(Repeated("layer{}", 100'001)),
-              HasSubstr("more layer entries than the limit of 100000"));
+              HasSubstr("more layers, or other blocks in a row, than the limit of 100000"));
+  EXPECT_THAT(SolverRefusal(Repeated("stepvalue:1 ", 100'001)),
+              HasSubstr("more stepvalue entries than the limit"));
   EXPECT_THAT(NetRefusal(Repeated("x: 1\n", 100'000)), HasSubstr("Stopped after 200 problems"));
   EXPECT_THAT(RefusalOf([] { prototxt::ReadTextFile("/dev/zero"); }), HasSubstr("larger than 32 MiB"));
+}
+
+TEST(TextFormat, BracesInCommentsAndStringsAreNoBlocks) {
+  const std::string braces(100, '{');
+  EXPECT_EQ(NetOf("# it's " + braces + "\nname: 'a\\'#" + braces + "' input: 'x' input_shape {}").name,
+            "a'#" + braces);
 }
 
 TEST(TextFormat, AnUnreadableFileIsNamedWithTheCause) {
