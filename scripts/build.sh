@@ -27,8 +27,8 @@ require g++="${CXX:-c++}" cmake=cmake ninja-build=ninja pkg-config=pkg-config pr
 prefer libopenmpi-dev=mpicxx openmpi-bin=mpirun ccache=ccache
 if [[ " $* " == *" -DNUMAGRAD_SYSTEM_ONEDNN=ON "* ]] || ! fetch_onednn; then require_system_onednn; fi
 
-# The tests' libraries are left to scripts/test.sh.
-[[ -e build/CMakeCache.txt ]] || set -- -DNUMAGRAD_TESTS=OFF "$@"
+# A first build leaves the tests' libraries to scripts/test.sh, and halves its time by compiling each target whole.
+[[ -e build/CMakeCache.txt ]] || set -- -DNUMAGRAD_TESTS=OFF -DCMAKE_UNITY_BUILD=ON "$@"
 say "Building build/numagrad"
 cmake --preset release --log-level=WARNING "$@" >/dev/null
 cmake --build --preset release --parallel "$(job_count)" --target numagrad

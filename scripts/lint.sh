@@ -11,7 +11,7 @@ sources() { git ls-files --cached --others --exclude-standard -z -- "$@"; }
 translation_units() {
   local IFS='|'
   awk -F'"' -v wanted="CMakeFiles/(${*:-[^ ]+})[.]dir/" '
-    $2 == "command" { chosen = $0 ~ wanted && $0 !~ /numagrad_proto[.]dir/ }
+    $2 == "command" { chosen = $0 ~ wanted && $0 !~ /[.]pb[.]cc/ }
     $2 == "file" && chosen { print $4 }' build-sanitize/compile_commands.json | sort -u
 }
 

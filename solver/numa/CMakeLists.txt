@@ -7,5 +7,7 @@ numagrad_library(numa
           placement.cc teams.cc topology.cc waiting.cc
   PUBLIC Threads::Threads
   PRIVATE OpenMP::OpenMP_CXX PkgConfig::hwloc ${CMAKE_DL_LIBS})
-# Its start-up hook is legal only in a program, so it must stay an object that shared libraries leave out.
-set_source_files_properties(openmp_environment.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# These stay objects of their own, which shared libraries leave out: a start-up hook is legal only in a program,
+# and the teams would bring an OpenMP runtime into the host.
+set_source_files_properties(audit.cc bandwidth.cc openmp_environment.cc teams.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
