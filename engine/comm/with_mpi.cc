@@ -3,6 +3,10 @@
 #include <fmt/format.h>
 #include <mpi.h>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/lsan_interface.h>
+#endif
+
 #include <algorithm>
 #include <array>
 #include <mutex>
@@ -19,6 +23,24 @@ void CheckMpi(int code) {
   int length = 0;
   MPI_Error_string(code, text.data(), &length);
   throw Error(fmt::format("MPI failed: {}. Another rank may have died, or the network.", text.data()));
+}
+
+// Open MPI loses memory as it starts, and far more as it ends, in modules that it has unloaded by the time
+// that LeakSanitizer would look. So the start is exempt, and the check comes before the end.
+int StartMpi() {
+#ifdef __SANITIZE_ADDRESS__
+  const __lsan::ScopedDisabler exempt;
+#endif
+  int thread_support = 0;
+  MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &thread_support);
+  return thread_support;
+}
+
+void EndMpi() {
+#ifdef __SANITIZE_ADDRESS__
+  __lsan_do_leak_check();
+#endif
+  MPI_Finalize();
 }
 
 struct MpiTransfer final : Transfer {
@@ -41,9 +63,7 @@ struct MpiTransfer final : Transfer {
 class MpiCommunicator final : public Communicator {
  public:
   explicit MpiCommunicator(int64_t max_bytes) : max_bytes_(max_bytes) {
-    int granted = 0;
-    MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
-    if (granted < MPI_THREAD_SERIALIZED)
+    if (StartMpi() < MPI_THREAD_SERIALIZED)
       throw Error("This MPI library was built without MPI_THREAD_SERIALIZED, which numagrad needs.");
     MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
     MPI_Comm_size(MPI_COMM_WORLD, &size_);
@@ -53,7 +73,7 @@ class MpiCommunicator final : public Communicator {
 
   ~MpiCommunicator() override {
     MPI_Comm_free(&bulk_);
-    MPI_Finalize();
+    EndMpi();
   }
 
   int rank() const override { return rank_; }

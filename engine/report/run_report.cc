@@ -52,11 +52,10 @@ void Introduce(const MLEngine& engine, const Console& console) {
   for (size_t i = 0; i < plan.size(); ++i) console.Line(fmt::format("  domain {}: {}", i, Describe(plan[i])));
 
   const RunSpec& run = engine.run();
-  int64_t parameters = 0;
-  for (int i = 0; i < engine.solver().tensor_count(); ++i) parameters += engine.solver().tensor(i).size;
+
   console.Line(fmt::format("Training {} ({}) with {} in {} precision, {} a step, from iteration {} to {}.",
                            run.train_net.name.empty() ? "the net" : PrintableName(run.train_net.name),
-                           DescribeCount(parameters, "parameter"), Name(run.solver.rule),
+                           DescribeCount(engine.parameters(), "parameter"), Name(run.solver.rule),
                            Name(run.solver.precision), DescribeCount(engine.samples_per_step(), "sample"),
                            engine.iteration(), run.max_iter));
 }

@@ -1,0 +1,71 @@
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <future>
+#include <numeric>
+
+#include "engine/comm/courier.h"
+#include "solver/error.h"
+#include "tests/comm/ranks_main.h"
+
+namespace numagrad::testing {
+namespace {
+
+using ::testing::StrEq;
+using ::testing::ThrowsMessage;
+
+TEST(Collectives, SumsAndCopiesPastTheLimitGoInChunks) {
+  const int ranks = World().size();
+  std::vector<double> values(kLoweredLimit / 2 + 3), sums(values.size());
+  for (int i = 0; i < std::ssize(values); ++i) {
+    values[i] = i * (World().rank() + 1);
+    sums[i] = i * (ranks * (ranks + 1) / 2.0);
+  }
+  World().Sum(values);
+  EXPECT_EQ(values, sums);
+
+  if (World().rank() > 0) values.clear();
+  World().Copy(values);
+  EXPECT_EQ(values, sums);
+}
+
+TEST(Collectives, ACountPastTheLimitNeverReachesMpi) {
+  std::vector<std::byte> buffer(kLoweredLimit + 1);
+  std::vector<int64_t> cuts(World().size() + 1);
+  cuts.back() = std::ssize(buffer);
+  EXPECT_THROW(World().StartAllGather(buffer.data(), cuts), Error);
+}
+
+TEST(Collectives, OneRanksFailureIsThrownOnAllWithItsKind) {
+  const auto fail = [] {
+    if (World().rank() == 1) throw InputError("no such file");
+  };
+  EXPECT_THAT([&] { World().Together(fail); }, ThrowsMessage<InputError>(StrEq("On rank 1: no such file")));
+  EXPECT_THAT([&] { World().Together([] { throw Error("diverged"); }); },
+              ThrowsMessage<Error>(StrEq("diverged")));
+}
+
+TEST(Courier, TransfersFinishWhileTheirPosterMakesNoCall) {
+  constexpr int kErrands = 3 * Courier::kLanes;
+  const int ranks = World().size();
+  std::vector<int64_t> cuts(ranks + 1);
+  std::iota(cuts.begin(), cuts.end(), 0);
+  std::vector<std::vector<std::byte>> buffers(kErrands, std::vector<std::byte>(ranks));
+  std::promise<void> last_finished;
+
+  Courier courier([] {});
+  for (int i = 0; i < kErrands; ++i) {
+    buffers[i][World().rank()] = static_cast<std::byte>(10 * i + World().rank());
+    courier.Post({[&, i](int /*lane*/) { return World().StartAllGather(buffers[i].data(), cuts); },
+                  [&, i](int /*lane*/) {
+                    if (i == kErrands - 1) last_finished.set_value();
+                  }});
+  }
+  last_finished.get_future().wait();
+  for (int i = 0; i < kErrands; ++i) {
+    for (int rank = 0; rank < ranks; ++rank) EXPECT_EQ(static_cast<int>(buffers[i][rank]), 10 * i + rank);
+  }
+}
+
+}  // namespace
+}  // namespace numagrad::testing

@@ -1,0 +1,301 @@
+#include <fmt/format.h>
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cmath>
+#include <future>
+#include <optional>
+
+#include "engine/checkpoint/snapshots.h"
+#include "engine/comm/exchange.h"
+#include "engine/config/load.h"
+#include "engine/data/caffe_formats.h"
+#include "engine/ml_engine.h"
+#include "tests/comm/ranks_main.h"
+#include "tests/comm/toy_run.h"
+#include "tests/data/data_files.h"
+
+namespace numagrad::testing {
+namespace {
+
+// Counts what is sent to other ranks, and says when the first gradients leave.
+class Meter final : public Communicator {
+ public:
+  int rank() const override { return World().rank(); }
+  int size() const override { return World().size(); }
+  int64_t max_bytes() const override { return World().max_bytes(); }
+  void Sum(std::span<double> values) override { World().Sum(values); }
+  void Broadcast(std::span<std::byte> bytes) override { World().Broadcast(bytes); }
+  void Gather(std::byte* buffer, Cuts cuts) override { World().Gather(buffer, cuts); }
+  void Abort(int status) override { World().Abort(status); }
+
+  std::unique_ptr<Transfer> StartAllToAll(const std::byte* buffer, Cuts cuts, std::byte* inbox) override {
+    sent += cuts.back() - (cuts[rank() + 1] - cuts[rank()]);
+    if (scatters++ == 0) first_scatter.set_value();
+    return World().StartAllToAll(buffer, cuts, inbox);
+  }
+
+  std::unique_ptr<Transfer> StartAllGather(std::byte* buffer, Cuts cuts) override {
+    sent += (cuts[rank() + 1] - cuts[rank()]) * (size() - 1);
+    return World().StartAllGather(buffer, cuts);
+  }
+
+  std::atomic<int64_t> sent = 0, scatters = 0;
+  std::promise<void> first_scatter;
+};
+
+Teams TeamsOf(int domains, Notices& notices) {
+  return {Topology::Synthetic(fmt::format("numa:{} core:1 pu:1", domains)), {}, notices};
+}
+
+// An engine on `ranks`, or with null on this process alone.
+struct Trainer {
+  Trainer(const std::filesystem::path& solver, Communicator* ranks, int domains)
+      : teams(TeamsOf(domains, notices)),
+        engine(LoadRun({.solver_file = solver}, notices), teams, {.ranks = ranks}, notices) {}
+
+  // The weights that a domain's layers read, once they have all arrived.
+  std::vector<float> Weights(int domain = 0) const {
+    std::vector<float> all;
+    const std::vector<ParamInfo>& params = engine.model().table().params();
+    for (int i = 0; i < std::ssize(params); ++i) {
+      const float* values = engine.model().values(domain, i);
+      all.insert(all.end(), values, values + params[i].count());
+    }
+    return all;
+  }
+
+  Notices notices;
+  Teams teams;
+  MLEngine engine;
+};
+
+// The tolerance of the parity nets, for sums that are grouped differently.
+void ExpectClose(double got, double want, double tolerance = 5e-5) {
+  EXPECT_NEAR(got, want, tolerance * (1 + std::abs(want)));
+}
+
+void ExpectSameOutputs(const std::vector<Output>& got, const std::vector<Output>& want) {
+  for (size_t i = 0; i < want.size(); ++i) ExpectClose(got.at(i).values[0], want[i].values[0]);
+}
+
+void ExpectSameBitsEverywhere(const Trainer& trainer) {
+  std::vector<float> first = trainer.Weights();
+  World().Copy(first);
+  for (int domain = 0; domain < trainer.teams.domains(); ++domain) EXPECT_EQ(trainer.Weights(domain), first);
+}
+
+class OnRanks : public ::testing::TestWithParam<int> {
+ protected:
+  static int domains() { return GetParam(); }
+
+  // Trains the toy on the ranks and on one process at the global batch. A test between steps publishes the
+  // weights early, so only every other step has one.
+  static void ExpectResultsOfOneProcess(const ToyRun& toy) {
+    const TempDir shared_files, lone_files;
+    Trainer shared(toy.Write(shared_files, World().size()), &World(), domains());
+    Trainer lone(toy.Write(lone_files, 1), nullptr, 1);
+    for (int step = 0; step < 4; ++step) {
+      const StepReport got = shared.engine.Step(), want = lone.engine.Step();
+      ExpectClose(got.loss, want.loss);
+      ExpectClose(got.update.gradient_norm.value_or(0), want.update.gradient_norm.value_or(0));
+      ExpectSameOutputs(got.outputs, want.outputs);
+      if (step % 2 == 0) continue;
+      ExpectSameOutputs(shared.engine.Test(0).result.outputs, lone.engine.Test(0).result.outputs);
+      ExpectSameBitsEverywhere(shared);
+    }
+    EXPECT_THAT(shared.Weights(), ::testing::Pointwise(::testing::FloatNear(5e-5f), lone.Weights()));
+  }
+
+  TempDir files_;
+};
+
+INSTANTIATE_TEST_SUITE_P(Domains, OnRanks, ::testing::Values(1, 2));
+
+TEST_P(OnRanks, ClippingAndAccumulationGiveOneProcesssResult) {
+  ExpectResultsOfOneProcess({.solver = "momentum: 0.9 weight_decay: 0.01 clip_gradients: 0.5 iter_size: 2"});
+}
+
+TEST_P(OnRanks, LambAndLarsUseTheNormsOfWholeTensors) {
+  ExpectResultsOfOneProcess({.solver = R"(type: "LAMB" delta: 1e-3 weight_decay: 0.01 clip_gradients: 0.5)"});
+  ExpectResultsOfOneProcess({.solver = R"(type: "LARS" momentum: 0.9 local_gw_ratio: 1)"});
+}
+
+TEST_P(OnRanks, SynchronizedBatchNormGivesOneProcesssResult) {
+  ExpectResultsOfOneProcess({.solver = "sync_batch_norm: true", .after_conv = kToyBatchNorm});
+}
+
+TEST_P(OnRanks, IgnoredLabelsAndAFrozenLayerGiveOneProcesssResult) {
+  ExpectResultsOfOneProcess({.conv_fields = "param { lr_mult: 0 } param { lr_mult: 0 }",
+                             .loss_fields = "loss_param { ignore_label: 1 }"});
+}
+
+TEST_P(OnRanks, LossesThatSumOverTheBatchSumOverTheRanks) {
+  ExpectResultsOfOneProcess(
+      {.conv_fields = "loss_weight: 0.001", .loss_fields = "loss_param { normalization: NONE }"});
+}
+
+TEST_P(OnRanks, BatchNormIsEachRanksOwnButTestsUseTheFirstRanks) {
+  const ToyRun toy{.after_conv = kToyBatchNorm};
+  const TempDir lone_files;
+  Trainer shared(toy.Write(files_, World().size()), &World(), domains());
+  Trainer first_rank_alone(toy.Write(lone_files, World().size()), nullptr, 1);
+  shared.engine.Step();
+  first_rank_alone.engine.Step();
+  const auto variance = [](const Trainer& trainer) { return *trainer.engine.model().values(0, 3); };
+  EXPECT_EQ(std::abs(variance(shared) - variance(first_rank_alone)) < 1e-5, World().rank() == 0);
+  shared.engine.Test(0);
+  ExpectClose(variance(shared), variance(first_rank_alone));
+  ExpectSameBitsEverywhere(shared);
+}
+
+TEST_P(OnRanks, EachHoldsItsShareOfTheMastersAndState) {
+  const Trainer shared(ToyRun{.solver = R"(type: "Adam" data_type: BF16)"}.Write(files_, World().size()),
+                       &World(), domains());
+  double bytes = 0;
+  for (const ShardBuffer& buffer : shared.engine.solver().ShardBuffers()) bytes += std::ssize(buffer.bytes);
+  // Parts are whole cache lines, which shows in a net of 3,542 parameters.
+  const double ideal = 12.0 * static_cast<double>(shared.engine.parameters()) / World().size();
+  EXPECT_NEAR(bytes, ideal, 0.15 * ideal);
+}
+
+TEST_P(OnRanks, AStepSendsEachValueOnceEachWayInItsOwnPrecision) {
+  for (const auto& [fields, value_bytes] : {std::pair("", 4), {"data_type: BF16", 2}}) {
+    Meter meter;
+    Trainer shared(ToyRun{.solver = fields}.Write(files_, World().size()), &meter, domains());
+    shared.engine.Step();
+    auto sent = static_cast<double>(meter.sent);
+    World().Sum({&sent, 1});
+    const double ideal =
+        2.0 * (World().size() - 1) * static_cast<double>(shared.engine.parameters()) * value_bytes;
+    EXPECT_NEAR(sent, ideal, 0.02 * ideal);  // The padding between tensors travels too.
+  }
+}
+
+TEST_P(OnRanks, Bf16StaysNearOneProcessAndTheSameOnAllRanks) {
+  for (const char* precision : {"", "precision: SPLIT", "precision: COMPACT"}) {
+    const ToyRun toy{.solver = fmt::format("momentum: 0.9 data_type: BF16 {}", precision)};
+    const TempDir lone_files;
+    Trainer shared(toy.Write(files_, World().size()), &World(), domains());
+    Trainer lone(toy.Write(lone_files, 1), nullptr, 1);
+    // Gradients are rounded to 8 bits at another point, so now and then a weight is rounded the other way.
+    for (int step = 0; step < 4; ++step)
+      ExpectClose(shared.engine.Step().loss, lone.engine.Step().loss, 2e-3);
+    shared.engine.Test(0);
+    ExpectSameBitsEverywhere(shared);
+  }
+}
+
+TEST_P(OnRanks, GradientsLeaveBeforeTheBackwardPassEnds) {
+  Notices notices;
+  Teams teams = TeamsOf(domains(), notices);
+  RunGraphs nets = BuildGraphs(LoadRun({.solver_file = ToyRun().Write(files_, 1)}, notices), {}, notices);
+  Model model(std::move(nets.table), teams, /*bf16=*/false, RandomKey(1));
+  Meter meter;
+  Exchange exchange(meter, model, nets.graphs[0], /*bf16=*/false, teams, {});
+  exchange.BeginStep();
+  teams.RunOnRoots([&](int domain) {
+    for (const int param : {5, 4, 3, 2}) exchange.GradientReady(domain, param);  // All but the convolution's.
+  });
+  meter.first_scatter.get_future().wait();
+  teams.RunOnFirstRoot([&] { exchange.EndPass(); });
+  exchange.AwaitGradients();
+  EXPECT_EQ(meter.scatters, std::ssize(exchange.plan().buckets()));
+}
+
+// Record i is 1 at position i, and the loss is the sum of all w * x. So at a rate of 1, -w[i] counts its
+// uses.
+class Tally : public OnRanks {
+ protected:
+  static constexpr int kBatch = 4;
+
+  std::filesystem::path Write(const std::vector<std::string>& records, const std::string& data_fields,
+                              const std::string& solver_fields = "") const {
+    WriteLmdb(files_ / "lmdb", records);
+    files_.Write("net.prototxt", fmt::format(R"(
+      layer {{ name: "data" type: "Data" top: "data"
+               data_param {{ backend: LMDB source: "lmdb" batch_size: {} {} }} }}
+      layer {{ name: "uses" type: "InnerProduct" bottom: "data" top: "uses" loss_weight: 1
+               inner_product_param {{ num_output: 1 bias_term: false }} }})",
+                                             kBatch, data_fields));
+    return files_.Write("solver.prototxt",
+                        R"(net: "net.prototxt" base_lr: 1 lr_policy: "fixed" max_iter: 1 )" + solver_fields);
+  }
+
+  static std::string OneHot(int position, int size, float value = 1) {
+    std::vector<float> values(size);
+    values[position] = value;
+    return SerializeDatum(FloatSample({size, 1, 1}, values), 0);
+  }
+
+  static std::vector<std::string> OneHots(int size) {
+    std::vector<std::string> records(size);
+    for (int i = 0; i < size; ++i) records[i] = OneHot(i, size);
+    return records;
+  }
+
+  static std::vector<float> Uses(MLEngine& engine) {
+    std::vector<float> uses(engine.parameters());
+    engine.VisitState([&] { engine.state().ReadValues(0, 0, uses); });
+    World().Copy(uses);
+    for (float& count : uses) count = std::round(-count);
+    return uses;
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(Domains, Tally, ::testing::Values(1, 2));
+
+TEST_P(Tally, EachOf103RecordsIsUsedOnceAnEpoch) {
+  Trainer shared(Write(OneHots(103), "shuffle: true"), &World(), domains());
+  for (int samples = 0; samples < 2 * 103;) {
+    shared.engine.Step();
+    samples += kBatch * World().size();
+    const std::vector<float> uses = Uses(shared.engine);
+    EXPECT_EQ(std::count(uses.begin(), uses.end(), samples / 103), 103 - samples % 103);
+    EXPECT_EQ(std::count(uses.begin(), uses.end(), samples / 103 + 1), samples % 103);
+  }
+}
+
+TEST_P(Tally, ARankNeedsNoRecordButItsOwn) {
+  std::vector<std::string> records = OneHots(24);
+  for (int i = 1; i < 24; ++i) {  // The first gives the shape.
+    if (i / kBatch % World().size() != World().rank()) records[i] = "damaged";
+  }
+  Trainer shared(Write(records, ""), &World(), domains());
+  for (int step = 0; step < 24 / kBatch / World().size(); ++step) shared.engine.Step();
+  EXPECT_THAT(Uses(shared.engine), ::testing::Each(1));
+}
+
+TEST_P(Tally, AGradientThatOverflowsInOneShardSkipsTheStepOnAll) {
+  std::vector<std::string> records = OneHots(96);
+  records[0] = OneHot(0, 96, 1e30f);
+  Trainer shared(Write(records, "", "skip_nonfinite: true loss_scale: 1e10"), &World(), domains());
+  EXPECT_TRUE(shared.engine.Step().update.skipped);
+  EXPECT_THAT(Uses(shared.engine), ::testing::Each(0));
+  EXPECT_FALSE(shared.engine.Step().update.skipped);
+}
+
+TEST_P(OnRanks, ASnapshotResumesToEqualBits) {
+  for (const char* fields : {R"(type: "LAMB" average_loss: 3)",
+                             R"(type: "Adam" data_type: BF16 precision: COMPACT dynamic_loss_scale: true)"}) {
+    const auto solver = ToyRun{.solver = fields, .after_conv = kToyBatchNorm}.Write(files_, World().size());
+    Trainer unbroken(solver, &World(), domains()), resumed(solver, &World(), domains());
+    for (int step = 0; step < 2; ++step) unbroken.engine.Step();
+    unbroken.engine.Test(0);
+    unbroken.engine.Step();
+
+    std::filesystem::path file;
+    MLEngine &from = unbroken.engine, &to = resumed.engine;
+    from.VisitState([&] { file = SnapshotWriter(from.run(), from.state(), unbroken.notices).Save()[0]; });
+    to.VisitState([&] { RestoreSnapshot(file, to.run(), to.state(), resumed.notices); });
+
+    for (int step = 0; step < 2; ++step) EXPECT_EQ(to.Step().loss, from.Step().loss);
+    EXPECT_EQ(to.Test(0).result.loss, from.Test(0).result.loss);
+    EXPECT_EQ(resumed.Weights(), unbroken.Weights());
+  }
+}
+
+}  // namespace
+}  // namespace numagrad::testing
