@@ -1,7 +1,49 @@
+#include <fmt/format.h>
+
 #include "engine/cli/command.h"
+#include "engine/cli/deploy_flags.h"
+#include "engine/cli/output_file.h"
+#include "engine/export/onnx_export.h"
+#include "engine/net/model.h"
+#include "engine/report/console.h"
+#include "engine/run_graphs.h"
+#include "solver/numa/describe.h"
 
 namespace numagrad {
+namespace {
 
-std::unique_ptr<Command> MakeExportCommand() { return nullptr; }
+class ExportCommand final : public Command {
+ public:
+  std::vector<Flag> Flags() override {
+    return deploy_.Before({{"--output", "OUT.onnx", "The model to write", &output_, true}});
+  }
+
+  void Run(Notices& notices) override {
+    const DeployNet net = deploy_.Load({}, notices);
+    const auto file = BeginOutputFile(output_);
+    Teams teams(Topology::Detect(), {.domains = 1, .threads = 1}, notices);
+    RunGraphs graphs = BuildGraphs({net.Spec(net.declared_batch())}, std::nullopt, notices);
+    RequireMemory({.replicas = Model::Bytes(graphs.table, false)}, teams.topology(),
+                  graphs.graphs[0].nodes[0].spec.origin);
+    Model weights(std::move(graphs.table), teams, false, RandomKey(RunSpec::kDefaultSeed).Fork(0));
+    deploy_.LoadWeightsInto(weights, notices);
+    const std::string model = ExportOnnx(net, weights, notices);
+    file->Write(model);
+    FinishOutputFile(*file);
+
+    std::vector<std::string> inputs;
+    for (const DeployInput& input : net.inputs()) inputs.push_back(input.name);
+    Console(stdout).Line(fmt::format("Wrote {} ({}), from {} to {}.", output_, DescribeBytes(model.size()),
+                                     fmt::join(inputs, ", "), fmt::join(net.outputs(), ", ")));
+  }
+
+ private:
+  DeployFlags deploy_;
+  std::string output_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> MakeExportCommand() { return std::make_unique<ExportCommand>(); }
 
 }  // namespace numagrad

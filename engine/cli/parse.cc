@@ -54,7 +54,6 @@ std::unique_ptr<Command> ParseCommandLine(std::vector<std::string> arguments) {
   std::set<std::string> flag_names = {"--help", "--version"};
   for (const CommandType& type : CommandTypes()) {
     std::unique_ptr<Command> command = type.make();
-    if (!command) continue;
     CLI::App& parser = *app.add_subcommand(std::string(type.name), std::string(type.summary));
     for (const Flag& flag : command->Flags()) {
       std::visit([&](auto* target) { AddFlag(parser, flag, *target); }, flag.target);

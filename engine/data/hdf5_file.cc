@@ -4,6 +4,7 @@
 #include <hdf5.h>
 
 #include <algorithm>
+#include <bit>
 #include <functional>
 #include <mutex>
 #include <utility>
@@ -42,6 +43,8 @@ Result CheckedHdf5(Result result) {
       fmt::format("the HDF5 file is {}: {}.", cut ? "cut short" : "damaged or unreadable", cause));
 }
 
+}  // namespace
+
 class Hdf5Id {
  public:
   explicit Hdf5Id(hid_t id) : id_(CheckedHdf5(id)) {}
@@ -55,6 +58,8 @@ class Hdf5Id {
  private:
   hid_t id_;
 };
+
+namespace {
 
 Hdf5Id OpenHdf5ForReading(const std::filesystem::path& path) {
   const Hdf5Id access(H5Pcreate(H5P_FILE_ACCESS));
@@ -86,6 +91,11 @@ Hdf5Id OpenHdf5DataSet(hid_t file, const std::string& name) {
   const H5T_class_t kind = H5Tget_class(type.get());
   if (kind != H5T_INTEGER && kind != H5T_FLOAT) {
     throw InputError(fmt::format("data set {:?} holds neither integers nor floats.", name));
+  }
+  const size_t bytes = H5Tget_size(type.get());
+  if (!std::has_single_bit(bytes) || bytes > 16 ||
+      H5Tget_precision(type.get()) + H5Tget_offset(type.get()) > 8 * bytes) {
+    throw InputError(fmt::format("data set {:?} is damaged: its numbers have an impossible size.", name));
   }
   return data_set;
 }
@@ -126,8 +136,12 @@ Shape Hdf5Shape(hid_t data_set, const std::string& name) {
     throw InputError(fmt::format("data set {:?} has no first axis that counts samples.", name));
   }
   CheckSampleShape(Shape(dims.begin() + 1, dims.end()));
-  if (!std::equal(dims.begin(), dims.end(), limits.begin(), std::less_equal()) ||
-      !IsWhollyStored(data_set, space.get(), dims)) {
+  const auto within_limits = [&](const std::vector<hsize_t>& sizes) {
+    return std::equal(sizes.begin(), sizes.end(), limits.begin(), std::less_equal());
+  };
+  const std::vector<hsize_t> chunk = ChunkShape(data_set, dims.size());
+  if (dims[0] > 0 &&
+      !(within_limits(dims) && within_limits(chunk) && IsWhollyStored(data_set, space.get(), dims))) {
     throw InputError(
         fmt::format("data set {:?} is damaged, or was not written to its end: it does not hold {}.", name,
                     SampleShapeText({dims.begin(), dims.end()})));

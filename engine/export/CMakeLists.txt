@@ -1,0 +1,7 @@
+find_package(Protobuf REQUIRED)
+
+numagrad_schema(onnx_proto onnx)
+numagrad_library(export
+  SOURCES onnx_builder.cc onnx_export.cc onnx_layers.cc onnx_pooling.cc
+  PUBLIC numagrad_predict
+  PRIVATE numagrad_onnx_proto)

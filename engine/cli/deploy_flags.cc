@@ -1,0 +1,64 @@
+#include "engine/cli/deploy_flags.h"
+
+#include <fmt/format.h>
+
+#include <charconv>
+#include <cmath>
+#include <sstream>
+
+#include "engine/checkpoint/weights.h"
+#include "solver/error.h"
+
+namespace numagrad {
+namespace {
+
+std::vector<float> ParsePerChannel(std::string_view flag, const std::string& text) {
+  std::vector<float> values;
+  std::istringstream fields(text);
+  for (std::string field; std::getline(fields >> std::ws, field, ',');) {
+    const char* end = field.data() + field.size();
+    const auto result = std::from_chars(field.data(), end, values.emplace_back());
+    if (result.ec != std::errc() || result.ptr != end || !std::isfinite(values.back())) {
+      throw InputError(
+          fmt::format("{} is {:?}, but must be one number, or one a channel with commas.", flag, text));
+    }
+  }
+  return values;
+}
+
+}  // namespace
+
+std::vector<Flag> DeployFlags::Before(std::vector<Flag> own) {
+  own.insert(own.begin(),
+             {"--weights", "FILE", "A .caffemodel or a snapshot's .safetensors", &weights_, true});
+  own.insert(
+      own.end(),
+      {{"--blob", "NAME", "The blob to give as output; default: the net's prediction", &blobs_},
+       {"--input-shape", "C,H,W", "The stored samples' shape; default: the net's or its data's",
+        &input_shape_},
+       {"--mean-file", "FILE", "Subtract this .binaryproto or .npy; default: the data layer's", &mean_file_},
+       {"--mean", "B,G,R", "Subtract this, or this of each channel", &mean_},
+       {"--scale", "X", "Then multiply by this, or by this for each channel", &scale_},
+       {"--no-preprocessing", "", "The inputs are cropped, centred and scaled already", &no_preprocessing_}});
+  return model_.Before(std::move(own));
+}
+
+DeployNet DeployFlags::Load(DeployOptions options, Notices& notices) const {
+  if (!mean_.empty() && !mean_file_.empty()) throw InputError("Give --mean or --mean-file, not both.");
+  if (no_preprocessing_ && !(mean_ + mean_file_ + scale_).empty()) {
+    throw InputError("--no-preprocessing rules out --mean, --mean-file and --scale.");
+  }
+  options.outputs = blobs_;
+  options.input_shape = ParseInputShape(input_shape_);
+  options.preprocess = !no_preprocessing_;
+  options.mean_file = mean_file_;
+  options.mean = ParsePerChannel("--mean", mean_);
+  options.scale = ParsePerChannel("--scale", scale_);
+  return {[&](Phase phase) { return model_.Load(phase, notices); }, options, notices};
+}
+
+void DeployFlags::LoadWeightsInto(ParamAccess& params, Notices& notices) const {
+  LoadWeights(std::vector<std::filesystem::path>{weights_}, params, notices);
+}
+
+}  // namespace numagrad

@@ -1,0 +1,72 @@
+// ONNX's ceil_mode differs from Caffe's rounding, and runtimes differ on it too. So the windows that Caffe
+// has are laid out with explicit padding, and ONNX rounds down.
+#include <algorithm>
+#include <cfloat>
+
+#include "engine/export/onnx_layers.h"
+
+namespace numagrad {
+namespace {
+
+struct PooledAxis {
+  PooledAxis(const PoolingOptions& options, const OnnxLayer& layer, int axis)
+      : in(layer.in[0][2 + axis]),
+        out(layer.out[2 + axis]),
+        kernel(options.kernel[axis]),
+        stride(options.stride[axis]),
+        before(options.pad[axis]),
+        after((out - 1) * stride + kernel - in - before) {
+    // Padding that no window reaches changes nothing, so the declared amount will do, or none.
+    if (after < before && after + stride > before) after = before;
+    if (after < 0 && after + stride > 0) after = 0;
+  }
+
+  // Runtimes refuse other padding on a pooling node.
+  bool FitsAttribute() const { return after >= 0 && after < kernel && before < kernel; }
+
+  // Caffe does not count the overhang from rounding up in an average's divisor.
+  float Correction(int64_t window) const {
+    const int64_t counted = std::clamp<int64_t>(in + 2 * before - window * stride, 1, kernel);
+    return static_cast<float>(kernel) / static_cast<float>(counted);
+  }
+
+  int64_t in, out, kernel, stride, before, after;
+};
+
+std::string CorrectAverages(const OnnxLayer& layer, const std::string& averages, const PooledAxis& rows,
+                            const PooledAxis& columns) {
+  std::vector<float> factors;
+  for (int64_t y = 0; y < rows.out; ++y) {
+    for (int64_t x = 0; x < columns.out; ++x) factors.push_back(rows.Correction(y) * columns.Correction(x));
+  }
+  if (factors.back() == 1) return averages;
+  return layer.model.Op("Mul", {averages, layer.model.Floats({rows.out, columns.out}, factors)});
+}
+
+}  // namespace
+
+std::string SpellPooling(const OnnxLayer& layer) {
+  const auto& options = layer.options<PoolingOptions>();
+  OnnxBuilder& model = layer.model;
+  const bool max = options.method == PoolingOptions::Method::kMax;
+  std::string x = layer.bottoms[0];
+  if (options.global) return model.Op(max ? "GlobalMaxPool" : "GlobalAveragePool", {x});
+
+  const PooledAxis rows(options, layer, 0);
+  const PooledAxis columns(options, layer, 1);
+  std::vector<OnnxAttribute> attributes = {{"kernel_shape", Shape{rows.kernel, columns.kernel}},
+                                           {"strides", Shape{rows.stride, columns.stride}}};
+  if (rows.FitsAttribute() && columns.FitsAttribute()) {
+    attributes.push_back({"pads", Shape{rows.before, columns.before, rows.after, columns.after}});
+  } else {
+    // Not zero, or ONNX Runtime would move the padding back into the pooling node, and then refuse it.
+    const float nothing = max ? -FLT_MAX : FLT_MIN;
+    const Shape pads = {0, 0, rows.before, columns.before, 0, 0, rows.after, columns.after};
+    x = model.Op("Pad", {x, model.Integers(pads), model.Scalar(nothing)});
+  }
+  if (max) return model.Op("MaxPool", {x}, attributes);
+  attributes.push_back({"count_include_pad", int64_t{1}});
+  return CorrectAverages(layer, model.Op("AveragePool", {x}, attributes), rows, columns);
+}
+
+}  // namespace numagrad

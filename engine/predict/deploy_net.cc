@@ -1,0 +1,225 @@
+#include "engine/predict/deploy_net.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <functional>
+
+#include "engine/data/caffe_formats.h"
+#include "engine/data/context.h"
+#include "engine/data/data_set.h"
+#include "engine/predict/prune.h"
+#include "engine/run_graphs.h"
+#include "solver/error.h"
+
+namespace numagrad {
+namespace {
+
+bool IsSource(const LayerSpec& layer) { return layer.bottoms.empty(); }
+
+// A file may give its only data layer to the TRAIN phase.
+NetSpec LoadForInference(FunctionRef<NetSpec(Phase)> load) {
+  NetSpec net = load(Phase::kTest);
+  if (std::none_of(net.layers.begin(), net.layers.end(), IsSource)) {
+    std::vector<LayerSpec> sources = load(Phase::kTrain).layers;
+    std::erase_if(sources, std::not_fn(IsSource));
+    net.layers.insert(net.layers.begin(), sources.begin(), sources.end());
+  }
+  return net;
+}
+
+// What a layer without bottoms gives.
+struct SourceTops {
+  std::vector<Shape> shapes;  // With the batch, before the transform.
+  Transform transform;        // Of the first.
+  std::vector<std::string> class_names;
+};
+
+// The shape of stored images, as far as a transform that decides their size needs it.
+std::optional<Shape> ShapeFromTransform(const DataOptions& data) {
+  const Transform& t = data.transform;
+  if (data.channels == 0) return std::nullopt;
+  if (t.resize_height > 0 && t.resize_width > 0) return Shape{data.channels, t.resize_height, t.resize_width};
+  if (t.shorter_side > 0) return Shape{data.channels, t.shorter_side, t.shorter_side};
+  return std::nullopt;
+}
+
+SourceTops DataTops(const LayerSpec& layer, const DeployOptions& options, Notices& notices) {
+  DataOptions data = std::get<DataOptions>(layer.options);
+  SourceTops tops{.shapes = std::vector<Shape>(layer.tops.size()), .transform = data.transform};
+  std::optional<Shape> stored = ShapeFromTransform(data);
+  if (!stored) stored = options.input_shape ? options.input_shape : data.stored;
+  // A model is often used far from its data, so that is opened only for what nothing else tells.
+  if (!stored || data.format == DataFormat::kImageFolder || data.format == DataFormat::kHdf5) {
+    try {
+      data.transform = {};
+      data.stored.reset();
+      Notices of_training;
+      const DataSet set(data, layer.tops, of_training);
+      tops.shapes = set.shapes();
+      tops.class_names = set.ClassNames();
+      if (!stored) stored = set.stored_shape();
+    } catch (const InputError& error) {
+      if (!stored && !options.input_guess) {
+        throw InputError(fmt::format("{}\nThe data is needed only for its shape: give --input-shape C,H,W.",
+                                     error.what()));
+      }
+    }
+  }
+  if (!stored) {
+    stored = options.input_guess;
+    notices.Add(
+        fmt::format("{}: the data cannot be read, so its shape is taken to be the first input's, {}. "
+                    "--input-shape C,H,W gives another.",
+                    data.source_origin.ToString(), SampleShapeText(*stored)));
+  }
+  tops.shapes.at(0) = *stored;
+  for (Shape& shape : tops.shapes) shape.insert(shape.begin(), data.batch_size);
+  return tops;
+}
+
+SourceTops TopsOf(const LayerSpec& layer, const DeployOptions& options, Notices& notices) {
+  if (std::holds_alternative<DataOptions>(layer.options)) return DataTops(layer, options, notices);
+  const auto* input = std::get_if<InputOptions>(&layer.options);
+  SourceTops tops{.shapes =
+                      input != nullptr ? input->shapes : std::get<DummyDataOptions>(layer.options).shapes};
+  if (options.input_shape) {
+    tops.shapes[0].resize(1, 1);
+    tops.shapes[0].insert(tops.shapes[0].end(), options.input_shape->begin(), options.input_shape->end());
+  }
+  return tops;
+}
+
+Preprocessor MakePreprocessor(Transform transform, const Shape& stored, const DeployOptions& options,
+                              Notices& notices) {
+  if (!options.preprocess) return {{}, TransformedShape(transform, stored), notices};
+  if (!options.mean.empty() || !options.mean_file.empty()) {
+    transform.mean = options.mean;
+    transform.mean_file = options.mean_file;
+  }
+  if (!options.scale.empty()) transform.scale = options.scale;
+  // A deploy net declares the cropped size, and its mean file has the stored one.
+  if (!options.mean_file.empty() && stored.size() == 3 && TransformedShape(transform, stored) == stored) {
+    const Shape mean = ReadMeanFile(options.mean_file).shape;
+    transform.crop_height = stored[1];
+    transform.crop_width = stored[2];
+    if (mean[0] == stored[0] && mean[1] >= stored[1] && mean[2] >= stored[2])
+      return {transform, mean, notices};
+  }
+  return {transform, stored, notices};
+}
+
+}  // namespace
+
+DeployNet::DeployNet(FunctionRef<NetSpec(Phase)> load, const DeployOptions& options, Notices& notices)
+    : spec_(LoadForInference(load)), outputs_(ReplaceLosses(spec_)) {
+  if (!options.outputs.empty()) outputs_ = options.outputs;
+  if (options.one_output && outputs_.size() > 1) {
+    notices.Add(fmt::format("Of the outputs {}, this gives the last. --blob NAME picks another.",
+                            fmt::join(outputs_, ", ")));
+    outputs_.erase(outputs_.begin(), outputs_.end() - 1);
+  }
+  ReplaceSources(options, notices);
+  FreeTheBatch();
+}
+
+void DeployNet::ReplaceSources(const DeployOptions& options, Notices& notices) {
+  const std::set<std::string> needed = KeepOnlyWhatLeadsTo(outputs_, spec_);
+  const auto is_generated = [](const LayerSpec& layer) {
+    return std::holds_alternative<DummyDataOptions>(layer.options);
+  };
+  const auto is_given = [](const LayerSpec& layer) {
+    return std::holds_alternative<DataOptions>(layer.options) ||
+           std::holds_alternative<InputOptions>(layer.options);
+  };
+  // Beside a real input, DummyData is a constant.
+  const bool any_given = std::any_of(spec_.layers.begin(), spec_.layers.end(), is_given);
+  for (LayerSpec& layer : spec_.layers) {
+    if (!(any_given ? is_given(layer) : is_generated(layer))) continue;
+    // The options speak of the first input.
+    const DeployOptions own = inputs_.empty() ? options : DeployOptions{.preprocess = options.preprocess};
+    const SourceTops tops = TopsOf(layer, own, notices);
+    if (inputs_.empty()) class_names_ = tops.class_names;
+    LayerSpec input{.name = layer.name, .type = "Input", .origin = layer.origin, .options = InputOptions{}};
+    for (size_t i = 0; i < layer.tops.size(); ++i) {
+      if (!needed.contains(layer.tops[i])) continue;
+      if (tops.shapes.at(i).empty())
+        throw InputError(Describe(layer) + ": an input needs an axis for its samples.");
+      const Shape stored(tops.shapes[i].begin() + 1, tops.shapes[i].end());
+      Preprocessor preprocessor = InContext(Describe(layer), [&] {
+        return i == 0 ? MakePreprocessor(tops.transform, stored, own, notices)
+                      : Preprocessor({}, stored, notices);
+      });
+      Shape shape = preprocessor.shape();
+      shape.insert(shape.begin(), tops.shapes[i][0]);
+      input.tops.push_back(layer.tops[i]);
+      input.loss_weights.push_back(0);
+      std::get<InputOptions>(input.options).shapes.push_back(shape);
+      inputs_.push_back({layer.tops[i], shape, std::move(preprocessor)});
+    }
+    layer = std::move(input);
+  }
+  if (inputs_.empty()) {
+    BuildGraphs({spec_}, std::nullopt, notices);  // Names a missing bottom, if that is the cause.
+    throw InputError(spec_.origin.file + ": the net computes no output from an Input or data layer.");
+  }
+}
+
+void DeployNet::FreeTheBatch() {
+  const Graph declared = GraphAt(declared_batch());
+  mixes_samples_ = declared.indivisible_at >= 0;
+  for (const Node& node : declared.nodes) {
+    const auto* norm = std::get_if<BatchNormOptions>(&node.spec.options);
+    if (norm != nullptr && !norm->use_global_stats) mixes_samples_ = true;
+    // A Reshape that spells out the batch size means to keep it.
+    auto* reshape = std::get_if<ReshapeOptions>(&spec_.layers[node.index].options);
+    if (reshape != nullptr && reshape->axis == 0 && !reshape->shape.empty() &&
+        reshape->shape[0] == declared_batch() &&
+        declared.blobs[node.bottoms[0]].shape.at(0) == declared_batch()) {
+      reshape->shape[0] = 0;
+    }
+  }
+  try {
+    const Graph doubled = GraphAt(2 * declared_batch());
+    const auto same_params = [](const Node& a, const Node& b) {
+      return a.signature.params.empty() || a.signature.params[0].shape == b.signature.params[0].shape;
+    };
+    batch_is_free_ =
+        std::equal(declared.nodes.begin(), declared.nodes.end(), doubled.nodes.begin(), same_params);
+  } catch (const InputError&) {
+    batch_is_free_ = false;
+  }
+}
+
+NetSpec DeployNet::Spec(int64_t batch) const {
+  NetSpec spec = spec_;
+  for (LayerSpec& layer : spec.layers) {
+    std::vector<Shape>* shapes = nullptr;
+    if (auto* input = std::get_if<InputOptions>(&layer.options)) shapes = &input->shapes;
+    if (auto* dummy = std::get_if<DummyDataOptions>(&layer.options)) shapes = &dummy->shapes;
+    if (shapes == nullptr) continue;
+    for (Shape& shape : *shapes) {
+      if (!shape.empty() && shape[0] == declared_batch()) shape[0] = batch;
+    }
+  }
+  return spec;
+}
+
+Graph DeployNet::GraphAt(int64_t batch) const {
+  Notices said_when_the_net_is_built;
+  return std::move(BuildGraphs({Spec(batch)}, std::nullopt, said_when_the_net_is_built).graphs[0]);
+}
+
+int InputBlob(const Graph& graph, const std::string& name) {
+  const auto named = [&](const Blob& blob) { return blob.name == name; };
+  return static_cast<int>(std::find_if(graph.blobs.begin(), graph.blobs.end(), named) - graph.blobs.begin());
+}
+
+int OutputBlob(const Graph& graph, const std::string& name) {
+  const auto named = [&](const Blob& blob) { return blob.name == name; };
+  return static_cast<int>(graph.blobs.rend() -
+                          std::find_if(graph.blobs.rbegin(), graph.blobs.rend(), named)) -
+         1;
+}
+
+}  // namespace numagrad

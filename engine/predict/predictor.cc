@@ -1,0 +1,91 @@
+#include "engine/predict/predictor.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+
+#include "engine/data/context.h"
+#include "solver/error.h"
+
+namespace numagrad {
+namespace {
+
+// Larger batches are no faster.
+constexpr int64_t kMaxPredictionBatch = 64;
+constexpr int64_t kInputValuesPerBatch = int64_t{1} << 22;
+
+int64_t ChooseBatch(const DeployNet& deploy, std::span<const Samples> inputs, int64_t asked) {
+  const int64_t count = inputs[0].size();
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const DeployInput& input = deploy.inputs()[i];
+    if (input.shape[0] == deploy.declared_batch() && inputs[i].size() == count) continue;
+    throw InputError(
+        fmt::format("input {:?} needs as many samples as {:?}, both in the net and in the files.", input.name,
+                    deploy.inputs()[0].name));
+  }
+  int64_t batch = std::clamp<int64_t>(kInputValuesPerBatch / Count(deploy.inputs()[0].preprocessor.shape()),
+                                      1, kMaxPredictionBatch);
+  if (asked > 0) batch = asked;
+  if (deploy.mixes_samples()) batch = count;
+  batch = deploy.batch_is_free() ? std::min(batch, count) : deploy.declared_batch();
+  if (deploy.mixes_samples() && batch != count) {
+    throw InputError(
+        fmt::format("the net works on exactly {} samples at once, and {} were given.", batch, count));
+  }
+  return batch;
+}
+
+}  // namespace
+
+Predictor::Predictor(const DeployNet& deploy, std::span<const Samples> inputs, Teams& teams, int64_t batch,
+                     const NetOptions& options, Notices& notices)
+    : deploy_(deploy),
+      inputs_(inputs),
+      teams_(teams),
+      batch_(ChooseBatch(deploy, inputs, batch)),
+      net_(deploy.Spec(batch_), teams, options, notices),
+      output_(OutputBlob(net_.net().graph(), deploy.outputs().at(0))),
+      shape_(net_.net().graph().blobs[output_].shape) {
+  if (!deploy.mixes_samples()) shape_[0] = inputs[0].size();
+}
+
+void Predictor::Run(FunctionRef<void(int64_t, std::span<const float>)> consume) {
+  const int64_t total = inputs_[0].size();
+  for (int64_t first = 0; first < total; first += batch_) {
+    const int64_t count = std::min(batch_, total - first);
+    for (size_t input = 0; input < inputs_.size(); ++input) LoadInput(input, first, count);
+    net_.net().Forward(first);
+    const std::vector<float> values = net_.net().ReadOutput(output_);
+    consume(first, std::span(values).first(count == batch_ ? values.size() : values.size() / batch_ * count));
+  }
+}
+
+void Predictor::LoadInput(size_t input, int64_t first, int64_t count) {
+  const Preprocessor& preprocessor = deploy_.inputs()[input].preprocessor;
+  const Samples& samples = inputs_[input];
+  const int64_t values = Count(preprocessor.shape());
+  staging_.assign(batch_ * values, 0);
+  std::vector<std::exception_ptr> errors(count);
+  std::atomic<int64_t> next = 0;
+  teams_.Run([&](Worker /*worker*/) {
+    Sample sample, spare;
+    for (int64_t i = next++; i < count; i = next++) {
+      try {
+        InContext(samples.Name(first + i), [&] {
+          samples.Read(first + i, sample);
+          preprocessor.Apply(sample, &staging_[i * values], spare);
+        });
+      } catch (...) {
+        errors[i] = std::current_exception();
+      }
+    }
+  });
+  for (const std::exception_ptr& error : errors) {
+    if (error) std::rethrow_exception(error);
+  }
+  net_.net().WriteInput(InputBlob(net_.net().graph(), deploy_.inputs()[input].name), staging_);
+}
+
+}  // namespace numagrad

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "engine/config/data_spec.h"
+#include "engine/data/record.h"
+#include "engine/data/transformer.h"
+#include "solver/notices.h"
+
+namespace numagrad {
+
+// A data layer's transform without its randomness, for samples that come from elsewhere.
+class Preprocessor {
+ public:
+  // `stored` is the shape of the samples that the layer read. Throws InputError.
+  Preprocessor(Transform transform, Shape stored, Notices& notices);
+
+  const Shape& shape() const { return transformer_.shape(); }
+
+  // After the crop, value x of channel c becomes x * scale()[c] + offset()[its index in Caffe's order].
+  const std::vector<float>& scale() const { return scale_; }
+  const std::vector<float>& offset() const { return offset_; }
+
+  // Writes Count(shape()) values, channels last, and overwrites both samples. An image file is decoded, and
+  // resized to the stored size if the transform does not resize. An array has the stored shape or shape(), or
+  // is flat. Throws InputError.
+  void Apply(Sample& sample, float* out, Sample& spare) const;
+
+ private:
+  void Decode(Sample& sample, Sample& spare) const;
+  void ApplyWithoutCrop(const Sample& sample, float* out) const;
+
+  Transform transform_;
+  Shape stored_;
+  Transformer transformer_;
+  std::vector<float> scale_, offset_;
+};
+
+}  // namespace numagrad
