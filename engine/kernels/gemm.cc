@@ -8,8 +8,10 @@
 namespace numagrad {
 namespace {
 
-// A block of b takes half of a 512 KiB second-level cache, and a strip of a stays in the first level.
-constexpr int64_t kBlockDepth = 256, kBlockColumns = 256, kBlockRows = 96;
+// A block of b, and the next on its way, take half of a 512 KiB second-level cache, and a strip of a stays in
+// the first level.
+constexpr int64_t kBlockDepth = 256, kBlockColumns = 128, kBlockRows = 96;
+constexpr int64_t kRowUnit = 48;  // Whole strips, and whole panels when a is packed.
 
 // With an odd number of cache lines between rows, a column's lines do not compete for one cache set.
 constexpr int64_t OddLines(int64_t floats) { return (CeilDiv(floats, kLineFloats) | 1) * kLineFloats; }
@@ -17,24 +19,32 @@ constexpr int64_t OddLines(int64_t floats) { return (CeilDiv(floats, kLineFloats
 constexpr int64_t kRoomForA = kBlockRows * OddLines(kBlockDepth + kLineFloats);
 constexpr int64_t kRoomForB = kBlockDepth * OddLines(kBlockColumns + kLineFloats);
 
-// Calls body(block) on near-equal blocks of `range`, of whole units and at most `limit`.
-template <typename Body>
-void ForBlocks(Range range, int64_t limit, int64_t unit, const Body& body) {
-  const int64_t blocks = CeilDiv(range.size(), limit);
-  for (int64_t i = 0; i < blocks; ++i) {
-    const Range share = Share(range.size(), i, blocks, unit);
-    body(Range{range.begin + share.begin, range.begin + share.end});
+// Near-equal blocks of a range, of whole units and at most `limit`.
+class Blocks {
+ public:
+  Blocks(Range range, int64_t limit, int64_t unit)
+      : range_(range), count_(CeilDiv(range.size(), limit)), unit_(unit) {}
+
+  int64_t count() const { return count_; }
+  Range operator[](int64_t i) const {
+    const Range share = Share(range_.size(), i, count_, unit_);
+    return {range_.begin + share.begin, range_.begin + share.end};
   }
-}
+
+ private:
+  Range range_;
+  int64_t count_, unit_;
+};
 
 // Down a column of a transposed matrix each step is a new cache line, so it is packed first.
-void MultiplyBlock(const Matrix& a, const Panels& b, const Result& c, const Gemm::Part& block, float* room) {
+void MultiplyBlock(const Matrix& a, const Panels& b, const Result& c, const Gemm::Part& block, float* room,
+                   Lookahead& ahead) {
   const int64_t rows = block.rows.size(), columns = block.columns.size(), depth = block.depth.size();
-  if (a.column_stride <= 2 * kPanelWidth) return Multiply(a, b, c, rows, columns, depth);
+  if (a.column_stride <= 2 * kPanelWidth) return Multiply(a, b, c, rows, columns, depth, ahead);
   const Panels packed = Pack(a.Transposed(), depth, rows, room);
   for (int64_t row = 0; row < rows; row += kPanelWidth) {
     Multiply({packed.FromColumn(row).data, 1, kPanelWidth}, b, c.At(row, 0),
-             std::min(kPanelWidth, rows - row), columns, depth);
+             std::min(kPanelWidth, rows - row), columns, depth, ahead);
   }
 }
 
@@ -46,22 +56,37 @@ void Gemm::RunPart(const Operand& a, const Operand& b, const Result& c, const Pa
                    std::byte* scratch) {
   float* a_room = Take(scratch, kRoomForA);
   float* b_room = Take(scratch, kRoomForB);
-  ForBlocks(part.columns, kBlockColumns, kPanelWidth, [&](Range columns) {
-    ForBlocks(part.depth, kBlockDepth, kLineFloats, [&](Range depth) {
-      const int64_t b_stride = OddLines(columns.size() + kLineFloats / 2);
-      const Matrix block = b.Block(depth, columns, b_room, b_stride);
-      const Panels panels = block.data == b_room ? Panels::OfRows(b_room, b_stride)
-                                                 : Pack(block, depth.size(), columns.size(), b_room);
-      Result out = c;
-      out.accumulate |= depth.begin != part.depth.begin;
-      if (depth.end != part.depth.end) out = {out.data, out.row_stride, out.accumulate};
-      for (int64_t row = part.rows.begin; row < part.rows.end; row += kBlockRows) {
-        const Range rows = {row, std::min(row + kBlockRows, part.rows.end)};
-        MultiplyBlock(a.Block(rows, depth, a_room, OddLines(depth.size() + kLineFloats / 2)), panels,
-                      out.At(row, columns.begin), {rows, columns, depth}, a_room);
-      }
-    });
-  });
+  const Blocks columns(part.columns, kBlockColumns, kPanelWidth),
+      depths(part.depth, kBlockDepth, kLineFloats);
+  const Blocks rows(part.rows, kBlockRows, kRowUnit);
+  const int64_t count = columns.count() * depths.count() * rows.count();
+  const auto block_at = [&](int64_t i) {
+    return Part{rows[i % rows.count()], columns[i / rows.count() / depths.count()],
+                depths[i / rows.count() % depths.count()]};
+  };
+
+  Panels panels = {};
+  for (int64_t i = 0; i < count; ++i) {
+    const Part block = block_at(i);
+    if (block.rows.begin == part.rows.begin) {
+      const int64_t stride = OddLines(block.columns.size() + kLineFloats / 2);
+      const Matrix right = b.Block(block.depth, block.columns, b_room, stride);
+      panels = right.data == b_room ? Panels::OfRows(b_room, stride)
+                                    : Pack(right, block.depth.size(), block.columns.size(), b_room);
+    }
+    Lookahead ahead;
+    if (i + 1 < count) {
+      const Part next = block_at(i + 1);
+      if (next.rows.begin == part.rows.begin) b.Announce(next.depth, next.columns, ahead);
+      a.Announce(next.rows, next.depth, ahead);
+    }
+    Result out = c.At(block.rows.begin, block.columns.begin);
+    out.accumulate |= block.depth.begin != part.depth.begin;
+    if (block.depth.end != part.depth.end) out = {out.data, out.row_stride, out.accumulate};
+    const Matrix left =
+        a.Block(block.rows, block.depth, a_room, OddLines(block.depth.size() + kLineFloats / 2));
+    MultiplyBlock(left, panels, out, block, a_room, ahead);
+  }
 }
 
 // Picks the division whose largest part takes the fewest cycles: 16 multiply-adds each, and about one for
@@ -102,7 +127,7 @@ void Gemm::Run(const Operand& a, const Operand& b, const Result& c, std::byte* s
                          Share(depth_, layer, depth_parts_)};
       const Result out =
           layer == 0 ? c : Result{partial + (layer - 1) * RoundUp(rows_ * columns_, kLineFloats), columns_};
-      if (part.rows.size() > 0) RunPart(a, b, out, part, scratch + thread * ThreadScratchBytes());
+      RunPart(a, b, out, part, scratch + thread * ThreadScratchBytes());
     }
     if (depth_parts_ == 1) return;
     TeamBarrier();

@@ -15,6 +15,9 @@ class Operand {
 
   // The block, where it lies or in `room`, whose rows are `room_stride` apart and may be overrun by 8 floats.
   virtual Matrix Block(Range rows, Range columns, float* room, int64_t room_stride) const = 0;
+
+  // Says that the block will be wanted next.
+  virtual void Announce(Range /*rows*/, Range /*columns*/, Lookahead& /*ahead*/) const {}
 };
 
 class Stored final : public Operand {
@@ -23,6 +26,10 @@ class Stored final : public Operand {
 
   Matrix Block(Range rows, Range columns, float* /*room*/, int64_t /*room_stride*/) const override {
     return matrix_.At(rows.begin, columns.begin);
+  }
+
+  void Announce(Range rows, Range columns, Lookahead& ahead) const override {
+    ahead.Add(matrix_.At(rows.begin, columns.begin), rows.size(), columns.size());
   }
 
  private:

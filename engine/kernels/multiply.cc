@@ -1,6 +1,7 @@
 #include "engine/kernels/multiply.h"
 
 #include <algorithm>
+#include <array>
 
 #include "engine/kernels/avx2.h"
 #include "engine/kernels/parallel.h"
@@ -11,75 +12,103 @@
 namespace numagrad {
 namespace {
 
-template <int Rows, int Vectors>
+// The last vector of a tile that is not whole has only some of its lanes.
+template <bool Whole, int Rows, int Vectors>
 NUMAGRAD_AVX2_INLINE void StoreTile(__m256 (&sums)[Rows][Vectors], const Result& c, int64_t columns) {
-  const Result out = c;  // Vector stores may alias anything, but not a copy.
 #pragma GCC unroll 3
   for (int v = 0; v < Vectors; ++v) {
-    const int64_t lanes = v + 1 < Vectors ? kLanes : columns - v * kLanes;
+    const bool whole = Whole || v + 1 < Vectors;
+    const int64_t lanes = whole ? kLanes : columns - v * kLanes;
     const __m256i mask = FirstLanes(lanes);
-    float* to = out.data + v * kLanes;
-    if (out.accumulate) {
+    float* to = c.data + v * kLanes;
+    if (c.accumulate) {
 #pragma GCC unroll 6
-      for (int r = 0; r < Rows; ++r) sums[r][v] += _mm256_maskload_ps(to + r * out.row_stride, mask);
+      for (int r = 0; r < Rows; ++r) {
+        sums[r][v] +=
+            whole ? _mm256_loadu_ps(to + r * c.row_stride) : _mm256_maskload_ps(to + r * c.row_stride, mask);
+      }
     }
-    if (out.bias != nullptr) {
-      const __m256 bias = _mm256_maskload_ps(out.bias + v * kLanes, mask);
+    if (c.bias != nullptr) {
+      const __m256 bias = _mm256_maskload_ps(c.bias + v * kLanes, mask);
 #pragma GCC unroll 6
       for (int r = 0; r < Rows; ++r) sums[r][v] += bias;
     }
-    if (out.relu) {  // With the sum second, a NaN stays one.
+    if (c.relu) {  // With the sum second, a NaN stays one.
 #pragma GCC unroll 6
       for (int r = 0; r < Rows; ++r) sums[r][v] = _mm256_max_ps(_mm256_setzero_ps(), sums[r][v]);
     }
 #pragma GCC unroll 6
-    for (int r = 0; r < Rows; ++r) StoreLanes(to + r * out.row_stride, sums[r][v], lanes);
+    for (int r = 0; r < Rows; ++r) StoreLanes(to + r * c.row_stride, sums[r][v], lanes);
   }
 }
 
-template <int Rows, int Vectors>
+template <int Rows, int Vectors, bool Whole = false>
 NUMAGRAD_AVX2_INLINE void MultiplyTile(const Matrix& a, const Panels& b, const Result& c, int64_t columns,
-                                       int64_t depth) {
-  __m256 sums[Rows][Vectors] = {};
-  const float* a_rows[Rows];
+                                       int64_t depth, Lookahead& ahead) {
+  constexpr int64_t kStepsAFetch = 32;
+  __m256 sums[Rows][Vectors];
+#pragma GCC unroll 18
+  for (int i = 0; i < Rows * Vectors; ++i) sums[i / Vectors][i % Vectors] = _mm256_setzero_ps();
+  if (depth >= 2 * kStepsAFetch) {  // A shallower tile would be done before its lines came.
 #pragma GCC unroll 6
-  for (int r = 0; r < Rows; ++r) {
-    a_rows[r] = a.data + r * a.row_stride;
-    __builtin_prefetch(c.data + r * c.row_stride + columns - 1);
+    for (int r = 0; r < Rows; ++r) __builtin_prefetch(c.data + r * c.row_stride + columns - 1);
   }
+  // Two pointers and one stride address all six rows, which leaves registers for the rest.
+  const float* upper = a.data;
   const float* b_row = b.data;
-  const int64_t a_step = a.column_stride, b_step = b.row_stride, next_panel = b.panel_stride;
-  for (int64_t k = 0, end = depth * a_step; k != end; k += a_step, b_row += b_step) {
-    __m256 right[Vectors];
+  const int64_t a_stride = a.row_stride, a_step = a.column_stride, b_step = b.row_stride,
+                next_panel = b.panel_stride;
+  for (; depth > 0; depth -= kStepsAFetch) {
+    ahead.Fetch();
+    const float* lower = upper + 3 * a_stride;
+    const float* end = b_row + std::min(depth, kStepsAFetch) * b_step;
+    do {
+      __m256 right[Vectors];
 #pragma GCC unroll 3
-    for (int v = 0; v < Vectors; ++v) right[v] = _mm256_loadu_ps(b_row + (v < 2 ? v * kLanes : next_panel));
+      for (int v = 0; v < Vectors; ++v) right[v] = _mm256_loadu_ps(b_row + (v < 2 ? v * kLanes : next_panel));
 #pragma GCC unroll 6
-    for (int r = 0; r < Rows; ++r) {
-      const __m256 left = _mm256_set1_ps(a_rows[r][k]);
+      for (int r = 0; r < Rows; ++r) {
+        const __m256 left = _mm256_set1_ps((r < 3 ? upper : lower)[r % 3 * a_stride]);
 #pragma GCC unroll 3
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = _mm256_fmadd_ps(left, right[v], sums[r][v]);
-    }
+        for (int v = 0; v < Vectors; ++v) sums[r][v] = _mm256_fmadd_ps(left, right[v], sums[r][v]);
+      }
+      upper += a_step;
+      lower += a_step;
+      b_row += b_step;
+    } while (b_row != end);
   }
-  StoreTile(sums, c, columns);
+  StoreTile<Whole>(sums, c, columns);
 }
 
-// A lone vector at the end would wait for its own sums, so it joins the last whole panel.
+// The last 1 to 24 columns. A lone vector would wait for its own sums, so it joins the last whole panel.
 template <int Rows>
-NUMAGRAD_AVX2 void MultiplyStrip(const Matrix& a, Panels b, Result c, int64_t columns, int64_t depth) {
-  for (; columns > 3 * kLanes; columns -= kPanelWidth) {
-    MultiplyTile<Rows, 2>(a, b, c, kPanelWidth, depth);
-    b = b.FromColumn(kPanelWidth);
-    c = c.At(0, kPanelWidth);
-  }
+[[gnu::noinline]] NUMAGRAD_AVX2 void MultiplyEdge(Matrix a, Panels b, Result c, int64_t columns,
+                                                  int64_t depth, Lookahead& ahead) {
   if (columns <= kLanes) {
-    MultiplyTile<Rows, 1>(a, b, c, columns, depth);
+    MultiplyTile<Rows, 1>(a, b, c, columns, depth, ahead);
   } else if (columns <= kPanelWidth) {
-    MultiplyTile<Rows, 2>(a, b, c, columns, depth);
+    MultiplyTile<Rows, 2>(a, b, c, columns, depth, ahead);
   } else if constexpr (Rows <= 4) {
-    MultiplyTile<Rows, 3>(a, b, c, columns, depth);
+    MultiplyTile<Rows, 3>(a, b, c, columns, depth, ahead);
   } else {
-    MultiplyTile<3, 3>(a, b, c, columns, depth);
-    MultiplyTile<Rows - 3, 3>(a.At(3, 0), b, c.At(3, 0), columns, depth);
+    MultiplyEdge<3>(a, b, c, columns, depth, ahead);
+    MultiplyEdge<Rows - 3>(a.At(3, 0), b, c.At(3, 0), columns, depth, ahead);
+  }
+}
+
+// The operands are copies, because vector stores may alias anything that has an address.
+template <int Rows>
+NUMAGRAD_AVX2 void MultiplyStrips(int64_t strips, Matrix a, Panels b, Result c, int64_t columns,
+                                  int64_t depth, Lookahead& ahead) {
+  const int64_t rest = columns % kPanelWidth;
+  const int64_t whole =
+      rest > 0 && rest <= kLanes ? std::max<int64_t>(0, columns - rest - kPanelWidth) : columns - rest;
+  for (; strips > 0; --strips, a = a.At(Rows, 0), c = c.At(Rows, 0)) {
+    Panels panel = b;
+    for (int64_t column = 0; column < whole; column += kPanelWidth, panel.data += b.panel_stride) {
+      MultiplyTile<Rows, 2, true>(a, panel, c.At(0, column), kPanelWidth, depth, ahead);
+    }
+    if (whole < columns) MultiplyEdge<Rows>(a, panel, c.At(0, whole), columns - whole, depth, ahead);
   }
 }
 
@@ -142,19 +171,19 @@ Panels Pack(const Matrix& matrix, int64_t rows, int64_t columns, float* out) {
   return {out, kPanelWidth, rows * kPanelWidth};
 }
 
-void Multiply(const Matrix& a, const Panels& b, const Result& c, int64_t rows, int64_t columns,
-              int64_t depth) {
-  static constexpr decltype(&MultiplyStrip<1>) kStrips[] = {MultiplyStrip<1>, MultiplyStrip<2>,
-                                                            MultiplyStrip<3>, MultiplyStrip<4>,
-                                                            MultiplyStrip<5>, MultiplyStrip<6>};
-  for (int64_t row = 0; row < rows;) {
-    // Fewer than four rows cannot keep the multipliers busy, so the last two strips share what is left.
-    const int64_t left = rows - row;
-    const int64_t height =
-        left > kStripHeight && left < kStripHeight + 4 ? CeilDiv(left, 2) : std::min(left, kStripHeight);
-    kStrips[height - 1](a.At(row, 0), b, c.At(row, 0), columns, depth);
-    row += height;
-  }
+void Multiply(const Matrix& a, const Panels& b, const Result& c, int64_t rows, int64_t columns, int64_t depth,
+              Lookahead& ahead) {
+  static constexpr std::array kByHeight = {MultiplyStrips<1>, MultiplyStrips<2>, MultiplyStrips<3>,
+                                           MultiplyStrips<4>, MultiplyStrips<5>, MultiplyStrips<6>};
+  // Three vectors fill the registers at four rows.
+  const bool narrow = columns > kPanelWidth && columns <= 3 * kLanes;
+  if (!narrow && rows % kStripHeight == 0)
+    return MultiplyStrips<kStripHeight>(rows / kStripHeight, a, b, c, columns, depth, ahead);
+  // A strip of few rows cannot keep the multipliers busy, so their heights differ by one at most.
+  const int64_t strips = narrow ? CeilDiv(rows, 4) : CeilDiv(rows, kStripHeight);
+  const int64_t height = rows / strips, taller = rows % strips, row = taller * (height + 1);
+  if (taller > 0) kByHeight[height](taller, a, b, c, columns, depth, ahead);
+  kByHeight[height - 1](strips - taller, a.At(row, 0), b, c.At(row, 0), columns, depth, ahead);
 }
 
 }  // namespace numagrad

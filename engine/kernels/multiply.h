@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 namespace numagrad {
 
@@ -44,11 +45,45 @@ struct Result {
   }
 };
 
+// Blocks that will be needed next. A product fetches a few of their lines every few hundred cycles, so that
+// memory works while the multipliers do.
+class Lookahead {
+ public:
+  // Holds two blocks at most.
+  void Add(const Matrix& matrix, int64_t rows, int64_t columns) {
+    Runs& runs = now_.count == 0 ? now_ : then_;
+    runs = matrix.column_stride == 1 ? Runs{matrix.data, columns, matrix.row_stride, rows}
+                                     : Runs{matrix.data, rows, matrix.column_stride, columns};
+    if (runs.length == runs.stride) runs = {runs.data, runs.length * runs.count, 0, 1};
+  }
+
+  void Fetch() {
+    constexpr int64_t kLine = 16, kLines = 4;
+    if (now_.count == 0) return;
+#pragma GCC unroll 4
+    for (int64_t line = 0; line < kLines; ++line) __builtin_prefetch(now_.data + done_ + line * kLine, 0, 2);
+    done_ += kLines * kLine;
+    if (done_ < now_.length) return;
+    done_ = 0;
+    now_.data += now_.stride;
+    if (--now_.count == 0) now_ = std::exchange(then_, {});
+  }
+
+ private:
+  struct Runs {
+    const float* data;
+    int64_t length, stride, count;
+  };
+
+  Runs now_ = {}, then_ = {};
+  int64_t done_ = 0;
+};
+
 // `out` has room for whole panels.
 Panels Pack(const Matrix& matrix, int64_t rows, int64_t columns, float* out);
 
 // c = a * b, where a is rows x depth and b is depth x columns.
-void Multiply(const Matrix& a, const Panels& b, const Result& c, int64_t rows, int64_t columns,
-              int64_t depth);
+void Multiply(const Matrix& a, const Panels& b, const Result& c, int64_t rows, int64_t columns, int64_t depth,
+              Lookahead& ahead);
 
 }  // namespace numagrad

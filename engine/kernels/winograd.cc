@@ -50,10 +50,14 @@ class TiledConvolution {
         const Range share = Share(tiles.size(), i, blocks, kStripHeight);
         const Range block = {tiles.begin + share.begin, tiles.begin + share.end};
         TransformInputTiles(in_, x, block, {0, in_.channels}, inputs);
+        Lookahead ahead;
+        AnnounceTiles(in_, x, {block.end, block.end + block.size()}, ahead);
+        AnnounceTiles(out_, y.data, block, ahead);
         for (int64_t plane = 0; plane < kWinogradPlanes; ++plane) {
           const Panels panels = {filters.plane(plane), kPanelWidth, in_.channels * kPanelWidth};
           Multiply({inputs.plane(plane), inputs.row_stride, 1}, panels.FromColumn(columns.begin),
-                   {products.plane(plane), products.row_stride}, block.size(), columns.size(), in_.channels);
+                   {products.plane(plane), products.row_stride}, block.size(), columns.size(), in_.channels,
+                   ahead);
         }
         RestoreOutputTiles(out_, products, block, columns, y);
       }
@@ -157,11 +161,14 @@ class TiledWeightGradient {
       const Range block = {tile, std::min(tile + depth(), tiles.end)};
       TransformInputTiles(in_, x, block, inputs, data);
       TransformGradientTiles(out_, dy, block, outputs, gradients);
+      Lookahead ahead;
+      AnnounceTiles(in_, x, {block.end, block.end + depth()}, ahead);
+      AnnounceTiles(out_, dy, {block.end, block.end + depth()}, ahead);
       for (int64_t plane = 0; plane < kWinogradPlanes; ++plane) {
         Multiply({gradients.plane(plane), 1, gradients.row_stride},
                  Panels::OfRows(data.plane(plane), data.row_stride),
                  {sums.plane(plane), sums.row_stride, tile != tiles.begin}, outputs.size(), inputs.size(),
-                 block.size());
+                 block.size(), ahead);
       }
     }
     RunWithAvx2([&] {

@@ -47,6 +47,9 @@ struct Tiling {
   int64_t channels, count;
 };
 
+// Announces the image lines under some tiles, which may run past the last.
+void AnnounceTiles(const Tiling& tiling, const float* images, Range tiles, Lookahead& ahead);
+
 // Each fills or reads one row of the planes for each tile.
 void TransformInputTiles(const Tiling& tiling, const float* images, Range tiles, Range channels,
                          const Planes& out);

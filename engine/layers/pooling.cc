@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <cfloat>
+#include <cstring>
 
 #include "engine/kernels/parallel.h"
 #include "engine/layers/layout.h"
@@ -60,6 +61,33 @@ Signature InferPooling(const LayerSpec& spec, std::span<const Shape> bottoms) {
   return {.tops = {out}};
 }
 
+struct Window {
+  Range rows, columns;
+  int64_t image_width;
+
+  template <typename Body>
+  void ForEachPixel(const Body& body) const {
+    for (int64_t h = rows.begin; h < rows.end; ++h) {
+      for (int64_t w = columns.begin; w < columns.end; ++w) body(h * image_width + w);
+    }
+  }
+};
+
+// For one channel or a vector of them. The first of equal values wins.
+template <typename Floats, typename Ints>
+void MaxOfLanes(const Window& window, const float* image, int64_t channels, float* y, int32_t* winner) {
+  Floats best = Floats{} - FLT_MAX;
+  Ints holder = Ints{} - 1;
+  window.ForEachPixel([&](int64_t pixel) {
+    Floats value;
+    std::memcpy(&value, image + pixel * channels, sizeof value);
+    holder = value > best ? Ints{} + static_cast<int32_t>(pixel) : holder;
+    best = value > best ? value : best;
+  });
+  std::memcpy(y, &best, sizeof best);
+  std::memcpy(winner, &holder, sizeof holder);
+}
+
 class Pooling final : public Layer {
  public:
   explicit Pooling(const LayerSetup& setup)
@@ -108,42 +136,36 @@ class Pooling final : public Layer {
   }
 
  private:
-  template <typename Body>
-  void ForWindow(int64_t row, int64_t column, const Body& body) const {
-    const Range rows = rows_.Covered(row);
-    const Range columns = columns_.Covered(column);
-    for (int64_t h = rows.begin; h < rows.end; ++h) {
-      for (int64_t w = columns.begin; w < columns.end; ++w) body(h * columns_.in + w);
-    }
+  Window WindowAt(int64_t row, int64_t column) const {
+    return {rows_.Covered(row), columns_.Covered(column), columns_.in};
   }
 
   float AverageFactor(int64_t row, int64_t column) const {
     return 1 / static_cast<float>(rows_.Area(row) * columns_.Area(column));
   }
 
+  // The last vector of channels overlaps the one before it, and finds the same again.
   void Max(const float* image, int64_t row, int64_t column, float* y, int32_t* winner) const {
+    using Floats = float __attribute__((vector_size(16)));  // What every x86-64 can compare and blend.
+    using Ints = int32_t __attribute__((vector_size(16)));
+    constexpr int64_t kWidth = sizeof(Floats) / sizeof(float);
+    const Window window = WindowAt(row, column);
     const int64_t channels = channels_;
-#pragma omp simd
-    for (int64_t c = 0; c < channels; ++c) {
-      y[c] = -FLT_MAX;
-      winner[c] = -1;
+    if (channels < kWidth) {
+      for (int64_t c = 0; c < channels; ++c)
+        MaxOfLanes<float, int32_t>(window, image + c, channels, y + c, winner + c);
+      return;
     }
-    ForWindow(row, column, [=](int64_t pixel) {
-      const float* x = image + pixel * channels;
-#pragma omp simd
-      for (int64_t c = 0; c < channels; ++c) {
-        const float value = x[c], best = y[c];
-        const int32_t holder = winner[c];
-        winner[c] = value > best ? static_cast<int32_t>(pixel) : holder;
-        y[c] = value > best ? value : best;
-      }
-    });
+    for (int64_t next = 0; next < channels; next += kWidth) {
+      const int64_t c = std::min(next, channels - kWidth);
+      MaxOfLanes<Floats, Ints>(window, image + c, channels, y + c, winner + c);
+    }
   }
 
   void Average(const float* image, int64_t row, int64_t column, float* y) const {
     const float factor = AverageFactor(row, column);
     std::fill_n(y, channels_, 0.0f);
-    ForWindow(row, column, [&](int64_t pixel) {
+    WindowAt(row, column).ForEachPixel([&](int64_t pixel) {
       Gradient{y, true}.Write(0, channels_,
                               [=, x = image + pixel * channels_](int64_t c) { return x[c] * factor; });
     });
