@@ -163,7 +163,7 @@ class RunReader {
                                    field));
       return 1;
     }
-    for (const int64_t divisor : {BatchSizeOf(*source), int64_t{request_.ranks}, batches_a_step}) {
+    for (const int64_t divisor : {BatchSizeOf(*source), batches_a_step}) {
       samples = (samples - 1) / std::max<int64_t>(divisor, 1) + 1;
     }
     return samples;
@@ -218,7 +218,8 @@ class RunReader {
     ScheduleConfig& schedule = run_.solver.schedule;
     int64_t epoch = Count("iterations_per_epoch", solver_.iterations_per_epoch());
     if (epoch == 0 && (train.declared_samples > 0 || !FieldInEpochs().empty()))
-      epoch = PassLength(train, solver_.iter_size(), FieldInEpochs());
+      epoch = PassLength(train, request_.ranks * std::clamp<int64_t>(solver_.iter_size(), 1, kMaxIterations),
+                         FieldInEpochs());
     run_.epoch_iterations = schedule.iterations_per_epoch = epoch;
     schedule.warmup_epochs = Count("warmup_epochs", schedule.warmup_epochs, 0, kMaxEpochs);
 

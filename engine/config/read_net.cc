@@ -89,13 +89,17 @@ void ApplyGxmBiasDefault(const LayerParameter& layer, LayerSpec& spec) {
   if (bias && (layer.param_size() < 2 || !layer.param(1).has_decay_mult())) spec.params[1].decay_mult = 0;
 }
 
-void ReadConnections(const LayerReader& in, const LayerType& type, LayerSpec& spec) {
+// How many layers of each name have left their top unnamed.
+using UnnamedTops = std::unordered_map<std::string, int>;
+
+void ReadConnections(const LayerReader& in, const LayerType& type, UnnamedTops& unnamed, LayerSpec& spec) {
   const LayerParameter& layer = in.layer();
   spec.bottoms.assign(layer.bottom().begin(), layer.bottom().end());
   spec.tops.assign(layer.top().begin(), layer.top().end());
   if (spec.tops.empty() && type.tops.most > 0) {
     const bool taken = std::find(spec.bottoms.begin(), spec.bottoms.end(), spec.name) != spec.bottoms.end();
-    spec.tops.push_back(taken ? spec.name + ":out" : spec.name);
+    std::string& top = spec.tops.emplace_back(taken ? spec.name + ":out" : spec.name);
+    if (const int count = ++unnamed[top]; count > 1) top += fmt::format(":{}", count);
   }
 
   spec.loss_weights.assign(layer.loss_weight().begin(), layer.loss_weight().end());
@@ -119,7 +123,7 @@ void ReadConnections(const LayerReader& in, const LayerType& type, LayerSpec& sp
 }
 
 // Appends what the layer comes to. Null, with nothing appended, if it is too broken to read.
-const LayerType* ReadLayer(const LayerReader& in, std::vector<LayerSpec>& layers) {
+const LayerType* ReadLayer(const LayerReader& in, UnnamedTops& unnamed, std::vector<LayerSpec>& layers) {
   const LayerParameter& layer = in.layer();
   in.document().Exclusive(layer, "include", "exclude");
   const LayerType* type = FindLayerType(layer.type());
@@ -134,7 +138,7 @@ const LayerType* ReadLayer(const LayerReader& in, std::vector<LayerSpec>& layers
   spec.type = type->runs_as;
   spec.name = !layer.name().empty() ? layer.name() : fmt::format("{}{}", spec.type, layers.size());
   spec.origin = in.OriginOf(layer, "");
-  ReadConnections(in, *type, spec);
+  ReadConnections(in, *type, unnamed, spec);
   spec.params = ReadParams(in, *type);
   if (type->read != nullptr) spec.options = type->read(in);
   if (in.gxm()) ApplyGxmBiasDefault(layer, spec);
@@ -219,8 +223,9 @@ ReadNetResult ReadNet(const proto::NetParameter& net, Document& document, const 
     return LayerReader(*selected[i], document, selection.phase, !net.node().empty());
   };
   bool scales_batch_norm = false;
+  UnnamedTops unnamed;
   for (size_t i = 0; i < selected.size(); ++i) {
-    const LayerType* type = ReadLayer(reader(i), layers);
+    const LayerType* type = ReadLayer(reader(i), unnamed, layers);
     if (std::exchange(scales_batch_norm, false) && type != nullptr)
       InheritFromBatchNorm(reader(i - 1), layers);
     if (type == nullptr) continue;

@@ -18,6 +18,11 @@ TEST(OldLayers, EnumTypesAndMultiplierListsMeanTheSameAsNewOnes) {
   EXPECT_THAT(NetRefusal("layer { type: 'ReLU' } layers { type: RELU }"), HasSubstr("both layer and layers"));
 }
 
+TEST(Gxm, NodesOfOneNameGetOutputsOfTheirOwn) {
+  const std::string node = R"(node { name: "a" type: "Accuracy" bottom: "x" bottom: "y" })";
+  EXPECT_THAT(Wiring(NetOf(node + node)), ElementsAre("a=Accuracy(x,y)>a", "a=Accuracy(x,y)>a:2"));
+}
+
 TEST(Gxm, FusedBatchNormIsFiveStockLayers) {
   const std::string text = R"(node { name: "n" type: "FusedBatchNorm" bottom: "x" bottom: "r" top: "y"
       fused_bnorm_param { eltwise: true stride: 2 mmf: 0.9 eps: 0.001 pad: 1 ipad: 3 } })";

@@ -109,7 +109,7 @@ TEST_F(LoadedRun, GxmEpochsBecomeIterationsOfAllRanksBatches) {
   EXPECT_EQ(run.solver.schedule.max_iter, 50);
   EXPECT_EQ(run.solver.schedule.iterations_per_epoch, 7);
   EXPECT_EQ(run.test_interval, 7);
-  EXPECT_EQ(run.tests.at(0).iterations, 3);
+  EXPECT_EQ(run.tests.at(0).iterations, 5);  // 33 / 8, rounded up: the ranks share these batches.
   EXPECT_EQ(run.snapshot.interval, 7);
   EXPECT_EQ(run.snapshot.prefix, "weights/solver");
   EXPECT_TRUE(run.snapshot.resume);
@@ -125,7 +125,7 @@ TEST_F(LoadedRun, RecordsAreCountedOnlyWhereEpochsNeedIt) {
   EXPECT_EQ(calls, 0);
   const RunSpec run = Load("net: 'net.prototxt' max_epochs: 2 iter_size: 2");
   EXPECT_EQ(run.max_iter, 10);
-  EXPECT_EQ(run.tests.at(0).iterations, 3);
+  EXPECT_EQ(run.tests.at(0).iterations, 5);  // 33 / 8, rounded up: the ranks share these batches.
 }
 
 TEST_F(LoadedRun, ABf16NetTrainsInBf16UnlessTheSolverSaysFloat) {
