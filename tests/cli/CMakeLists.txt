@@ -1,0 +1,10 @@
+find_package(nlohmann_json REQUIRED)
+
+numagrad_library(test_parity SOURCES parity_cases.cc
+                 PRIVATE numagrad_test_support numagrad_proto nlohmann_json::nlohmann_json)
+target_compile_options(numagrad_test_parity PRIVATE -O0)
+
+numagrad_test(cli
+  SOURCES corpus_test.cc parity_test.cc train_test.cc
+  LINK numagrad_test_parity numagrad_test_data numagrad_engine numagrad_config)
+add_dependencies(cli_test numagrad)
