@@ -23,10 +23,15 @@ class Net:
 
     def generated_input(self, shape: list[int], classes: int) -> str:
         shapes = f"shape {{ dim: {shape} }} shape {{ dim: {shape[0]} }}"
-        fillers = f'data_filler {{ type: "uniform" min: -1 }} data_filler {{ type: "uniform" max: {classes - 0.01} }}'
+        bounds = ("min: -1", f"max: {classes - 0.01}")
+        fillers = " ".join(f'data_filler {{ type: "uniform" {bound} }}' for bound in bounds)
         return self.layer(
             "data", "DummyData", [], f"dummy_data_param {{ {shapes} {fillers} }}", ["data", "label"]
         )
+
+    def data(self, kind: str, rule: str, source: str, transform: str) -> str:
+        rest = f"include {{ {rule} }}\n  {source}\n  transform_param {{ {transform} }}"
+        return self.layer("data", kind, [], rest, ["data", "label"])
 
     def conv(self, name: str, x: str, outputs: int, kernel: int, more: str = "", same: bool = True) -> str:
         pad = f" pad: {kernel // 2}" if same and kernel > 1 else ""
@@ -40,18 +45,13 @@ class Net:
     ) -> str:
         return self.relu(self.conv(name, x, outputs, kernel, more, same))
 
-    def conv_norm(
-        self, name: str, x: str, outputs: int, kernel: int, stride: int = 1, gain: float = 1
-    ) -> str:
+    def conv_norm(self, name: str, x: str, outputs: int, kernel: int, stride: int = 1) -> str:
         x = self.conv(
             name, x, outputs, kernel, "bias_term: false" + (f" stride: {stride}" if stride > 1 else "")
         )
         self.layer(f"{name}_bn", "BatchNorm", [x], "batch_norm_param { moving_average_fraction: 0.9 }", [x])
-        filler = "" if gain == 1 else f" filler {{ value: {gain} }}"
         no_decay = "param { decay_mult: 0 } param { decay_mult: 0 }"
-        return self.layer(
-            f"{name}_scale", "Scale", [x], f"{no_decay} scale_param {{ bias_term: true{filler} }}", [x]
-        )
+        return self.layer(f"{name}_scale", "Scale", [x], f"{no_decay} scale_param {{ bias_term: true }}", [x])
 
     def relu(self, x: str) -> str:
         return self.layer(f"{x}_relu", "ReLU", [x], tops=[x])
@@ -73,8 +73,8 @@ class Net:
         options = f'num_output: {outputs} weight_filler {{ type: "xavier" }}'
         return self.layer(name, "InnerProduct", [x], f"inner_product_param {{ {options} }}")
 
-    def classify(self, x: str, classes: int) -> None:
-        scores = self.dense("scores", x, classes)
+    def classify(self, x: str, classes: int, name: str = "scores") -> None:
+        scores = self.dense(name, x, classes)
         self.layer("accuracy", "Accuracy", [scores, "label"], "include { phase: TEST }")
         self.layer("loss", "SoftmaxWithLoss", [scores, "label"])
 
@@ -105,7 +105,7 @@ def small_resnet(net: Net, x: str, widths: tuple[int, ...] = (16, 32, 64), block
     return net.mean_pool(x)
 
 
-def resnet50(net: Net, x: str, last_gain: float = 1) -> str:
+def resnet50(net: Net, x: str) -> str:
     x = net.max_pool("pool", net.relu(net.conv_norm("stem", x, 64, 7, 2)), 3, 2)
     for stage, (width, blocks) in enumerate([(64, 3), (128, 4), (256, 6), (512, 3)]):
         for block in range(blocks):
@@ -113,7 +113,7 @@ def resnet50(net: Net, x: str, last_gain: float = 1) -> str:
             skip = net.conv_norm(f"{name}_skip", x, 4 * width, 1, stride) if block == 0 else x
             x = net.relu(net.conv_norm(f"{name}_1", x, width, 1))
             x = net.relu(net.conv_norm(f"{name}_2", x, width, 3, stride))
-            x = net.conv_norm(f"{name}_3", x, 4 * width, 1, gain=last_gain)
+            x = net.conv_norm(f"{name}_3", x, 4 * width, 1)
             x = net.relu(net.layer(name, "Eltwise", [skip, x]))
     return net.mean_pool(x)
 
@@ -174,5 +174,69 @@ def write_benchmarks() -> None:
         net.write(f"benchmark/{name}.prototxt")
 
 
+def fashion_mnist_input(net: Net, augmentation: str) -> str:
+    """The last 5,000 training images serve the validation stage. Without it, TEST reads the test images."""
+    for rule, part, options, transform in [
+        ("phase: TRAIN", "train", "batch_size: 64 shuffle: true record_count: 55000", augmentation),
+        ('phase: TEST stage: "validation"', "train", "batch_size: 100 first_record: 55000", ""),
+        ('phase: TEST not_stage: "validation"', "t10k", "batch_size: 100", ""),
+    ]:
+        stem = f"../../data/fashion-mnist/{part}"
+        files = f'source: "{stem}-images-idx3-ubyte.gz" label_source: "{stem}-labels-idx1-ubyte.gz"'
+        source = f"data_param {{ backend: IDX {options}\n    {files} }}"
+        net.data("Data", rule, source, f"mean_value: 73 scale: 0.011 {transform}".strip())
+    return "data"
+
+
+def small(net: Net, x: str) -> str:
+    x = net.relu(net.conv_norm("conv1", x, 16, 3))
+    x = net.max_pool("pool1", net.relu(net.conv_norm("conv2", x, 16, 3)), 2, 2)
+    x = net.relu(net.conv_norm("conv4", net.relu(net.conv_norm("conv3", x, 48, 3)), 48, 3))
+    x = net.relu(net.conv_norm("conv5", net.max_pool("pool2", x, 2, 2), 64, 3))
+    x = net.max_pool("pool3", net.relu(net.conv_norm("conv6", x, 56, 3)), 3, 2)
+    return net.dropout(x, 0.2)
+
+
+def write_fashion_mnist() -> None:
+    net = Net("small")
+    net.classify(small(net, fashion_mnist_input(net, "mirror: true")), 10)
+    net.write("fashion_mnist/small.prototxt")
+
+    net = Net("residual")
+    x = net.relu(net.conv_norm("stem", fashion_mnist_input(net, "mirror: true pad: 1 crop_size: 28"), 32, 3))
+    for stage, width in enumerate([64, 128], 1):
+        x = net.relu(net.conv_norm(f"wider{stage}", net.max_pool(f"pool{stage}", x, 2, 2), width, 3))
+        y = net.conv_norm(f"res{stage}_2", net.relu(net.conv_norm(f"res{stage}_1", x, width, 3)), width, 3)
+        x = net.relu(net.layer(f"res{stage}", "Eltwise", [x, y]))
+    net.classify(net.dropout(net.max_pool("pool3", x, 3, 2), 0.3), 10)
+    net.write("fashion_mnist/residual.prototxt")
+
+
+def image_folder_input(net: Net, folder: str, batches: tuple[int, int]) -> str:
+    """ImageNet's usual preprocessing, in BGR order, of a folder for each class."""
+    values = "crop_size: 224 mean_value: [103.53, 116.28, 123.68] scale: [0.01743, 0.01751, 0.01712]"
+    random_crop = "random_aspect_ratio_param { min_area_ratio: 0.08 aspect_ratio_change: 0.75 }"
+    for phase, part, batch, transform in [
+        ("TRAIN", "train", batches[0], f"mirror: true {random_crop}"),
+        ("TEST", "val", batches[1], "random_resize_param { min_size: 256 max_size: 256 }"),
+    ]:
+        source = f'image_data_param {{ source: "{folder}/{part}" batch_size: {batch} }}'
+        net.data("ImageData", f"phase: {phase}", source, f"{values}\n    {transform}")
+    return "data"
+
+
+def write_imagenet() -> None:
+    net = Net("resnet50")
+    net.classify(resnet50(net, image_folder_input(net, "data/imagenet", (256, 250))), 1000)
+    net.write("imagenet/resnet50.prototxt")
+
+    net = Net("finetune")
+    # A new name, so that --weights leaves the last layer to its filler.
+    net.classify(resnet50(net, image_folder_input(net, "data/my_images", (16, 10))), 10, name="my_scores")
+    net.write("finetune/resnet50.prototxt")
+
+
 if __name__ == "__main__":
     write_benchmarks()
+    write_fashion_mnist()
+    write_imagenet()
