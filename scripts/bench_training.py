@@ -89,10 +89,8 @@ class Contest:
         ]
         text, peak = execute(command)
         result = json.loads(text)
-        if result["parameters"] != self.facts["parameters"]:
-            sys.exit(
-                f"{self.net} has {self.facts['parameters']} parameters here, but {result['parameters']} in PyTorch."
-            )
+        if (theirs := result["parameters"]) != (ours := self.facts["parameters"]):
+            sys.exit(f"{self.net} has {ours} parameters here, but {theirs} in PyTorch.")
         self.torch_version = result["version"]
         return Run(median(result["rates"]), peak)
 

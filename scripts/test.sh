@@ -9,3 +9,5 @@ say "Building the tests"
 cmake --build --preset release --parallel "$(job_count)"
 say "Running the tests"
 ctest --preset release --parallel "$(job_count)"
+scripts/fetch_fashion_mnist.sh || say "Going on without the tests that read Fashion-MNIST"
+scripts/test_python.sh

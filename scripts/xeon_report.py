@@ -80,9 +80,8 @@ def slices_of(plan: list[dict[str, Any]]) -> list[Slice]:
 
 
 def table(heading: list[str], rows: list[list[object]]) -> str:
-    return "\n".join(
-        "| " + " | ".join(map(str, row)) + " |" for row in [heading, ["---"] * len(heading), *rows]
-    )
+    lines = [heading, ["---"] * len(heading), *(list(map(str, row)) for row in rows)]
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
 
 
 def scaling(speeds: dict[Slice, float], on: Slice) -> str:

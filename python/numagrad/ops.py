@@ -77,7 +77,8 @@ class _Call:
         return view.address
 
     def each_tensor(self, values: Scalar | Sequence[Scalar], name: str) -> Any:
-        numbers = np.ravel([_number(v) for v in values] if isinstance(values, Sequence) else values)
+        listed = [_number(v) for v in values] if isinstance(values, Sequence) else values
+        numbers = np.asarray(listed).ravel()
         if len(numbers) != len(self._weights):
             raise ValueError(f"{name} has {len(numbers)} entries for {len(self._weights)} tensors.")
         return c_array(c_double, numbers.tolist())

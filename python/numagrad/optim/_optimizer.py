@@ -173,7 +173,7 @@ class Optimizer(torch.optim.Optimizer):
         for key, (param, name, group) in members.items():
             if key in saved["state"]:
                 wanted = groups[group].get("precision", self.precision)
-                precision = wanted or "mixed" if param.dtype == torch.bfloat16 else "fp32"
+                precision: Precision = (wanted or "mixed") if param.dtype == torch.bfloat16 else "fp32"
                 states[param] = _state.loaded(saved["state"][key], param, name, precision, workers)
         return states
 

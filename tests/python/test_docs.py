@@ -1,0 +1,75 @@
+"""The docs must name what the code has, and their quick examples must run."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from trainer_rig import ROOT, needs_trainer, run
+
+DOCS = ROOT / "docs"
+PAGES = [ROOT / "README.md", *sorted(DOCS.glob("*.md"))]
+FLAG = r"--[a-z][\w-]*"
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def table(text, heading):
+    """The rows of the table that starts with that heading, by their first cells."""
+    lines = re.search(rf"^\| {heading} \|.*\n.*\n((?:\|.*\n)+)", text, re.MULTILINE)[1].splitlines()
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines]
+    return {row[0].strip("`"): row[1:] for row in rows}
+
+
+@needs_trainer
+def test_the_reference_has_each_commands_flags_and_no_others(tmp_path):
+    text = (DOCS / "commands.md").read_text()
+    groups, commands = table(text, "Group"), table(text, "Command")
+    listed = run(tmp_path, "--help").stdout.split("Subcommands:")[1]
+    assert list(commands) == re.findall(r"^  (\w+)", listed, re.MULTILINE)
+    for command, (_, own, shared) in commands.items():
+        documented = own + "".join(groups[group][0] for group in re.findall(r"\w+", shared))
+        real = re.findall(rf"^  ({FLAG})", run(tmp_path, command, "--help").stdout, re.MULTILINE)
+        assert set(re.findall(FLAG, documented)) == set(real), command
+
+
+def test_the_reference_has_each_solver_field_and_no_others():
+    schema = (ROOT / "proto" / "solver.proto").read_text()
+    fields = set(re.findall(r"(?:optional|repeated) \w+ (\w+) =", schema))
+    fields |= set(re.findall(r'"(\w+)"', re.search(r"reserved (.*?);", schema, re.DOTALL)[1]))
+    text = (DOCS / "solver-fields.md").read_text()
+    assert fields - set(re.findall(r"`(\w+)[`:]", text)) == set()
+
+    tables = re.findall(r"^\| Field \|.*\n.*\n((?:\|.*\n)+)", text, re.MULTILINE)
+    first_cells = "".join(re.findall(r"^\|[^|]*", "".join(tables), re.MULTILINE))
+    assert set(re.findall(r"`(\w+)`", first_cells)) - fields == set()
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)", page.read_text()):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings], file
+
+
+@needs_trainer
+@pytest.mark.skipif(not (ROOT / "data" / "fashion-mnist").exists(), reason="Fashion-MNIST is not fetched")
+def test_the_tour_of_the_commands_runs(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    (tour,) = blocks(DOCS / "commands.md", "sh")
+    subprocess.run(["bash", "-euc", tour], cwd=ROOT, check=True)
+    assert len(list(tmp_path.glob("*/lenet.onnx"))) == 1
+
+
+@pytest.mark.parametrize("page", [ROOT / "README.md", DOCS / "python.md"], ids=lambda page: page.name)
+def test_the_python_examples_run(page):
+    pytest.importorskip("torch")
+    examples = blocks(page, "python")
+    assert examples
+    subprocess.run([sys.executable, "-c", "\n".join(examples)], check=True)
