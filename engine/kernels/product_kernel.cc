@@ -10,8 +10,7 @@ namespace {
 // transformed anew in every pass: it pays only with enough channels, and enough pixels.
 bool WinogradPays(const Product& p) {
   constexpr int64_t kMinChannels = 16, kMinPixels = 256;
-  const bool applies =
-      p.kernel == Extent{3, 3} && p.stride == Extent{1, 1} && p.inputs % 8 == 0 && p.outputs % 8 == 0;
+  const bool applies = (p.kernel == Extent{3, 3} || p.kernel == Extent{5, 5}) && p.stride == Extent{1, 1};
   return applies && std::min(p.inputs, p.outputs) >= kMinChannels && p.out_pixels() >= kMinPixels &&
          std::min(p.out[0], p.out[1]) >= 3;
 }

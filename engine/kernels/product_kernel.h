@@ -50,8 +50,7 @@ std::unique_ptr<ProductKernel> MakeOneDnnKernel(const Product& product, bool bf1
 
 // Ours need AVX2 and one group.
 std::unique_ptr<ProductKernel> MakePointwiseKernel(const Product& product);
-std::unique_ptr<ProductKernel> MakeDirectKernel(const Product& product);  // No dilation.
-std::unique_ptr<ProductKernel> MakeWinogradKernel(
-    const Product& product);  // 3 x 3, stride 1, channels in eights.
+std::unique_ptr<ProductKernel> MakeDirectKernel(const Product& product);    // No dilation.
+std::unique_ptr<ProductKernel> MakeWinogradKernel(const Product& product);  // Nor strides; 3 x 3 or 5 x 5.
 
 }  // namespace numagrad

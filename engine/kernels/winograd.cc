@@ -1,5 +1,5 @@
-// 3 x 3 convolution with a quarter of the multiplications. Each thread takes a block of tiles through the
-// transform, 36 small matrix products and the way back while it is in cache.
+// 3 x 3 and 5 x 5 convolutions with a quarter, or 36%, of the multiplications. Each thread takes a block of
+// tiles through the transform, 36 small matrix products and the way back while it is in cache.
 #include <numeric>
 
 #include "engine/kernels/product_kernel.h"
@@ -12,18 +12,23 @@ namespace {
 
 using winograd::Lanes;
 
-constexpr int64_t kTaps = 9, kGroup = sizeof(Lanes) / sizeof(float);
-
 // Small blocks stay in cache; large ones pay for streaming large weights past them.
 int64_t TilesABlock(int64_t channels) { return channels <= 64 ? 12 : 24; }
 
-// The forward pass, and the input's gradient, which is the same with the filters turned round.
+enum class Direction {
+  kForward,
+  kTurned,   // The input's gradient, as a forward pass with the filters turned round.
+  kAdjoint,  // The same, by the forward pass's steps in reverse: its tiles are added where they overlap.
+};
+
+// The forward pass, or the input's gradient, for filters of Width x Width.
+template <int64_t Width>
 class TiledConvolution {
  public:
-  TiledConvolution(const Tiling& in, const Tiling& out, bool turned)
+  TiledConvolution(const Tiling& in, const Tiling& out, Direction direction)
       : in_(in),
         out_(out),
-        turned_(turned),
+        direction_(direction),
         threads_(TeamSize()),
         block_(TilesABlock(in.channels)),
         // Threads that share tiles each transform them, so the outputs are divided only when tiles are few.
@@ -40,31 +45,56 @@ class TiledConvolution {
     OnTeam([&](int thread) {
       RunWithAvx2([&] { TransformFilters(w, filters, thread); });
       TeamBarrier();
-      std::byte* memory = scratch + thread * ThreadBytes();
-      const Planes inputs(memory, block_, in_.channels);
-      const Planes products(memory, block_, out_.channels);
-      const Range tiles = Share(in_.count, thread / column_parts_, threads_ / column_parts_);
+      const int64_t part = thread / column_parts_, parts = threads_ / column_parts_;
       const Range columns = Share(out_.channels, thread % column_parts_, column_parts_, kPanelWidth);
-      const int64_t blocks = CeilDiv(tiles.size(), block_);
-      for (int64_t i = 0; i < blocks; ++i) {
-        const Range share = Share(tiles.size(), i, blocks, kStripHeight);
-        const Range block = {tiles.begin + share.begin, tiles.begin + share.end};
-        TransformInputTiles(in_, x, block, {0, in_.channels}, inputs);
-        Lookahead ahead;
-        AnnounceTiles(in_, x, {block.end, block.end + block.size()}, ahead);
-        AnnounceTiles(out_, y.data, block, ahead);
-        for (int64_t plane = 0; plane < kWinogradPlanes; ++plane) {
-          const Panels panels = {filters.plane(plane), kPanelWidth, in_.channels * kPanelWidth};
-          Multiply({inputs.plane(plane), inputs.row_stride, 1}, panels.FromColumn(columns.begin),
-                   {products.plane(plane), products.row_stride}, block.size(), columns.size(), in_.channels,
-                   ahead);
-        }
-        RestoreOutputTiles(out_, products, block, columns, y);
-      }
+      std::byte* memory = scratch + thread * ThreadBytes();
+      if (direction_ != Direction::kAdjoint)
+        return RunTiles(x, filters, out_, y, Share(in_.count, part, parts), columns, memory);
+
+      // A thread owns lines of the result, and repeats the tiles that it shares with a neighbour.
+      Tiling own = out_;
+      own.lines = Share(out_.lines.size(), part, parts);
+      if (own.lines.size() == 0) return;
+      if (!y.accumulate) Clear(y.data, own.lines, columns);
+      RunTiles(x, filters, own, y, own.TilesOverLines(), columns, memory);
     });
   }
 
  private:
+  static constexpr int64_t kTaps = Width * Width;
+
+  void Clear(float* images, Range lines, Range columns) const {
+    const int64_t pixels = lines.size() * out_.size[1], channels = out_.channels;
+    float* first = images + lines.begin * out_.size[1] * channels + columns.begin;
+    if (columns.size() == channels) return void(std::fill_n(first, pixels * channels, 0.0f));
+    for (int64_t pixel = 0; pixel < pixels; ++pixel)
+      std::fill_n(first + pixel * channels, columns.size(), 0.0f);
+  }
+
+  void RunTiles(const float* x, const Planes& filters, const Tiling& out, const Result& y, Range tiles,
+                Range columns, std::byte* memory) const {
+    const Planes inputs(memory, block_, in_.channels);
+    const Planes products(memory, block_, out.channels);
+    const bool adjoint = direction_ == Direction::kAdjoint;
+    const int64_t blocks = CeilDiv(tiles.size(), block_);
+    for (int64_t i = 0; i < blocks; ++i) {
+      const Range share = Share(tiles.size(), i, blocks, kStripHeight);
+      const Range block = {tiles.begin + share.begin, tiles.begin + share.end};
+      (adjoint ? TransformGradientTiles : TransformInputTiles)(in_, x, block, {0, in_.channels}, inputs);
+      Lookahead ahead;
+      AnnounceTiles(in_, x, {block.end, block.end + block.size()}, ahead);
+      AnnounceTiles(out, y.data, block, ahead);
+      for (int64_t plane = 0; plane < kWinogradPlanes; ++plane) {
+        const Panels panels = {filters.plane(plane), kPanelWidth, in_.channels * kPanelWidth};
+        Multiply({inputs.plane(plane), inputs.row_stride, 1}, panels.FromColumn(columns.begin),
+                 {products.plane(plane), products.row_stride}, block.size(), Planes::Padded(columns.size()),
+                 in_.channels, ahead);
+      }
+      adjoint ? AddInputGradientTiles(out, products, block, columns, y.data)
+              : RestoreOutputTiles(out, products, block, columns, y);
+    }
+  }
+
   int64_t PaddedOutputs() const { return RoundUp(out_.channels, kPanelWidth); }
   size_t ThreadBytes() const {
     return Planes::Bytes(block_, in_.channels) + Planes::Bytes(block_, out_.channels);
@@ -73,18 +103,19 @@ class TiledConvolution {
   // Leaves each plane packed in panels.
   void TransformFilters(const float* w, const Planes& filters, int thread) const {
     const int64_t inputs = in_.channels, plane_stride = filters.plane_stride;
-    const int64_t by_input = turned_ ? out_.channels * kTaps : kTaps,
-                  by_output = turned_ ? kTaps : inputs * kTaps;
+    const bool forward = direction_ == Direction::kForward, turned = direction_ == Direction::kTurned;
+    const int64_t by_input = forward ? kTaps : out_.channels * kTaps,
+                  by_output = forward ? inputs * kTaps : kTaps;
     const Range items = Share(PaddedOutputs() / kPanelWidth * inputs, thread, threads_);
     for (int64_t item = items.begin; item < items.end; ++item) {
       const int64_t first = item / inputs * kPanelWidth, width = std::min(kPanelWidth, out_.channels - first);
       alignas(Lanes) std::array<float, kTaps * kPanelWidth> taps;
       Pack({w + item % inputs * by_input + first * by_output, 1, by_output}, kTaps, width, taps.data());
-      for (int64_t lane = 0; lane < width; lane += kGroup) {
-        winograd::Apply2d<winograd::Filter>(
+      for (int64_t lane = 0; lane < width; lane += kLanes) {
+        winograd::Apply2d<winograd::Filter<Width>>(
             [&](int64_t row, int64_t column) {
-              const int64_t tap = row * 3 + column;
-              return winograd::Load(&taps[(turned_ ? kTaps - 1 - tap : tap) * kPanelWidth + lane]);
+              const int64_t tap = row * Width + column;
+              return winograd::Load(&taps[(turned ? kTaps - 1 - tap : tap) * kPanelWidth + lane]);
             },
             [=, to = filters.data + item * kPanelWidth + lane](int64_t row, int64_t column, Lanes value) {
               winograd::Store(to + (row * 6 + column) * plane_stride, value);
@@ -94,12 +125,13 @@ class TiledConvolution {
   }
 
   Tiling in_, out_;
-  bool turned_;
+  Direction direction_;
   int64_t threads_, block_, column_parts_;
 };
 
 // Sums, over the tiles, the products of the transformed input and the transformed output gradient. The work
 // is blocks of outputs x inputs, and groups of tiles where those are fewer than the threads.
+template <int64_t Width>
 class TiledWeightGradient {
  public:
   TiledWeightGradient(const Tiling& in, const Tiling& out)
@@ -139,7 +171,7 @@ class TiledWeightGradient {
   }
 
  private:
-  static constexpr int64_t kBlock = 128;
+  static constexpr int64_t kBlock = 128, kTaps = Width * Width;
 
   int64_t weight_count() const { return out_.channels * kTaps * in_.channels; }
   int64_t depth() const { return in_.channels <= 32 ? 32 : 48; }  // Tiles at a time.
@@ -151,7 +183,7 @@ class TiledWeightGradient {
            Planes::Bytes(block_outputs(), block_inputs());
   }
 
-  // Writes that block of `taps`, which is [outputs, 9, inputs].
+  // Writes that block of `taps`, which is [outputs, taps, inputs].
   void SumBlock(const float* x, const float* dy, Range tiles, Range outputs, Range inputs, float* taps,
                 std::byte* memory) const {
     const Planes data(memory, depth(), inputs.size());
@@ -167,24 +199,24 @@ class TiledWeightGradient {
       for (int64_t plane = 0; plane < kWinogradPlanes; ++plane) {
         Multiply({gradients.plane(plane), 1, gradients.row_stride},
                  Panels::OfRows(data.plane(plane), data.row_stride),
-                 {sums.plane(plane), sums.row_stride, tile != tiles.begin}, outputs.size(), inputs.size(),
+                 {sums.plane(plane), sums.row_stride, tile != tiles.begin}, outputs.size(), sums.row_stride,
                  block.size(), ahead);
       }
     }
     RunWithAvx2([&] {
       const int64_t channels = in_.channels, plane_stride = sums.plane_stride;
       for (int64_t output = 0; output < outputs.size(); ++output) {
-        for (int64_t input = 0; input < inputs.size(); input += kGroup) {
+        winograd::ForVectors(inputs.size(), [&](int64_t input, auto lanes) {
           const float* from = sums.data + output * sums.row_stride + input;
           float* to = taps + (outputs.begin + output) * kTaps * channels + inputs.begin + input;
-          winograd::Apply2d<winograd::FilterGradient>(
+          winograd::Apply2d<winograd::FilterGradient<Width>>(
               [=](int64_t row, int64_t column) {
                 return winograd::Load(from + (row * 6 + column) * plane_stride);
               },
               [=](int64_t row, int64_t column, Lanes value) {
-                winograd::Store(to + (row * 3 + column) * channels, value);
+                lanes.Write(to + (row * Width + column) * channels, value);
               });
-        }
+        });
       }
     });
   }
@@ -195,14 +227,14 @@ class TiledWeightGradient {
   int64_t groups_;
 };
 
+template <int64_t Width>
 class WinogradKernel final : public ProductKernel {
  public:
   explicit WinogradKernel(const Product& p)
       : relu_(p.relu),
-        forward_({p.samples, p.in, p.inputs, p.out, p.pad}, {p.samples, p.out, p.outputs, p.out}, false),
-        input_gradient_({p.samples, p.out, p.outputs, p.in, {2 - p.pad[0], 2 - p.pad[1]}},
-                        {p.samples, p.in, p.inputs, p.in}, true),
-        weight_gradient_({p.samples, p.in, p.inputs, p.out, p.pad}, {p.samples, p.out, p.outputs, p.out}) {}
+        forward_(Inputs(p), Outputs(p), Direction::kForward),
+        input_gradient_(InputGradientPass(p)),
+        weight_gradient_(Inputs(p), Outputs(p)) {}
 
   std::string name() const override { return "winograd"; }
   size_t forward_scratch_bytes() const override { return forward_.scratch_bytes(); }
@@ -221,15 +253,29 @@ class WinogradKernel final : public ProductKernel {
   }
 
  private:
+  static constexpr int64_t kStep = 7 - Width;
+
+  static Tiling Inputs(const Product& p) { return {kStep, p.samples, p.in, p.inputs, p.out, p.pad}; }
+  static Tiling Outputs(const Product& p) { return {kStep, p.samples, p.out, p.outputs, p.out}; }
+
+  // Turning tiles the input and not the output, which without padding is many more tiles.
+  static TiledConvolution<Width> InputGradientPass(const Product& p) {
+    const Extent pad = {Width - 1 - p.pad[0], Width - 1 - p.pad[1]};
+    const Tiling turned = {kStep, p.samples, p.out, p.outputs, p.in, pad};
+    if (4 * turned.count > 5 * Outputs(p).count) return {Outputs(p), Inputs(p), Direction::kAdjoint};
+    return {turned, {kStep, p.samples, p.in, p.inputs, p.in}, Direction::kTurned};
+  }
+
   bool relu_;
-  TiledConvolution forward_, input_gradient_;
-  TiledWeightGradient weight_gradient_;
+  TiledConvolution<Width> forward_, input_gradient_;
+  TiledWeightGradient<Width> weight_gradient_;
 };
 
 }  // namespace
 
 std::unique_ptr<ProductKernel> MakeWinogradKernel(const Product& product) {
-  return std::make_unique<WinogradKernel>(product);
+  if (product.kernel[0] == 3) return std::make_unique<WinogradKernel<3>>(product);
+  return std::make_unique<WinogradKernel<5>>(product);
 }
 
 }  // namespace numagrad

@@ -7,9 +7,8 @@ namespace {
 
 using winograd::Lanes;
 
-constexpr int64_t kTileLanes = sizeof(Lanes) / sizeof(float);
-constexpr int64_t kChunk =
-    128;  // Channels at a time: the length of the stand-in for pixels outside the image.
+// Channels at a time: the length of the stand-in for pixels outside the image.
+constexpr int64_t kChunk = 128;
 
 // Where each pixel of a tile starts. Those outside the image all point to `outside`, so no loop branches.
 template <size_t Size, typename Float>
@@ -17,12 +16,16 @@ class TilePixels {
  public:
   TilePixels(const Tiling& tiling, int64_t tile, Float* images, Float* outside) {
     const int64_t tile_row = tile / tiling.tiles[1], channels = tiling.channels;
-    const int64_t top = tile_row % tiling.tiles[0] * 4 - tiling.pad[0],
-                  left = tile % tiling.tiles[1] * 4 - tiling.pad[1];
-    int64_t offset = ((tile_row / tiling.tiles[0] * tiling.size[0] + top) * tiling.size[1] + left) * channels;
+    const int64_t image_top = tile_row / tiling.tiles[0] * tiling.size[0];
+    const int64_t top = image_top + tile_row % tiling.tiles[0] * tiling.step - tiling.pad[0];
+    const int64_t left = tile % tiling.tiles[1] * tiling.step - tiling.pad[1];
+    const Range lines = {std::max(image_top, tiling.lines.begin),
+                         std::min(image_top + tiling.size[0], tiling.lines.end)};
+    int64_t offset = (top * tiling.size[1] + left) * channels;
     for (size_t row = 0; row < Size; ++row, offset += tiling.size[1] * channels) {
       // Unsigned, so that a negative place is past the end too.
-      const uint64_t width = top + row < static_cast<uint64_t>(tiling.size[0]) ? tiling.size[1] : 0;
+      const uint64_t width =
+          top - lines.begin + row < static_cast<uint64_t>(lines.size()) ? tiling.size[1] : 0;
 #pragma GCC unroll 6
       for (size_t column = 0; column < Size; ++column) {
         starts_[row][column] =
@@ -57,22 +60,54 @@ void TransformTiles(const Tiling& tiling, const float* images, Range tiles, Rang
   ForTileChunks(tiles, channels, planes, [&](int64_t tile, int64_t first, int64_t count, float* to) {
     const TilePixels<Transform::kIn, const float> pixels(tiling, tile, images + first, kZeros.data());
     const int64_t plane_stride = planes.plane_stride;
-    for (int64_t c = 0; c < count; c += kTileLanes) {
+    winograd::ForVectors(count, [&](int64_t c, auto lanes) {
       winograd::Apply2d<Transform>(
-          [&](size_t row, size_t column) { return winograd::Load(pixels(row, column) + c); },
+          [&](size_t row, size_t column) { return lanes.Read(pixels(row, column) + c); },
           [&](size_t row, size_t column, Lanes value) {
             winograd::Store(to + (row * 6 + column) * plane_stride + c, value);
           });
-    }
+    });
+  });
+}
+
+template <typename Transform>
+void RestoreTiles(const Tiling& tiling, const Planes& in, Range tiles, Range channels, const Result& result) {
+  std::array<float, kChunk> discarded = {};
+  ForTileChunks(tiles, channels, in, [&](int64_t tile, int64_t first, int64_t count, const float* from) {
+    const Result out = result.At(0, first);
+    const TilePixels<Transform::kOut, float> pixels(tiling, tile, out.data, discarded.data());
+    const int64_t plane_stride = in.plane_stride;
+    winograd::ForVectors(count, [&](int64_t c, auto lanes) {
+      const Lanes bias = out.bias == nullptr ? Lanes{} : lanes.Read(out.bias + c);
+      winograd::Apply2d<Transform>(
+          [&](size_t row, size_t column) {
+            return winograd::Load(from + (row * 6 + column) * plane_stride + c);
+          },
+          [&](size_t row, size_t column, Lanes value) {
+            float* to = pixels(row, column) + c;
+            value += out.accumulate ? lanes.Read(to) : bias;
+            lanes.Write(to, out.relu ? winograd::Rectified(value) : value);
+          });
+    });
   });
 }
 
 }  // namespace
 
+Range Tiling::TilesOverLines() const {
+  // The first row of tiles, over the batch, whose line `tile_line` is on or after that of the image.
+  const auto first_row = [&](int64_t line, int64_t tile_line) {
+    const int64_t offset = std::max<int64_t>(line % size[0] + pad[0] - tile_line, 0);
+    return line / size[0] * tiles[0] + (line % size[0] == 0 ? 0 : std::min(CeilDiv(offset, step), tiles[0]));
+  };
+  return {first_row(lines.begin, 5) * tiles[1], first_row(lines.end, 0) * tiles[1]};
+}
+
 void AnnounceTiles(const Tiling& tiling, const float* images, Range tiles, Lookahead& ahead) {
   const auto first_line = [&](int64_t tile) {
     const int64_t row = CeilDiv(std::min(tile, tiling.count), tiling.tiles[1]);
-    return row / tiling.tiles[0] * tiling.size[0] + std::min(row % tiling.tiles[0] * 4, tiling.size[0]);
+    return row / tiling.tiles[0] * tiling.size[0] +
+           std::min(row % tiling.tiles[0] * tiling.step, tiling.size[0]);
   };
   const int64_t line = tiling.size[1] * tiling.channels, first = first_line(tiles.begin),
                 count = first_line(tiles.end) - first;
@@ -86,29 +121,21 @@ void TransformInputTiles(const Tiling& tiling, const float* images, Range tiles,
 
 void TransformGradientTiles(const Tiling& tiling, const float* images, Range tiles, Range channels,
                             const Planes& out) {
-  TransformTiles<winograd::OutputGradient>(tiling, images, tiles, channels, out);
+  const auto transform = tiling.step == 4 ? TransformTiles<winograd::OutputGradient<4>>
+                                          : TransformTiles<winograd::OutputGradient<2>>;
+  transform(tiling, images, tiles, channels, out);
 }
 
 void RestoreOutputTiles(const Tiling& tiling, const Planes& in, Range tiles, Range channels,
-                        const Result& result) {
-  std::array<float, kChunk> discarded = {};
-  ForTileChunks(tiles, channels, in, [&](int64_t tile, int64_t first, int64_t count, const float* from) {
-    const Result out = result.At(0, first);
-    const TilePixels<4, float> pixels(tiling, tile, out.data, discarded.data());
-    const int64_t plane_stride = in.plane_stride;
-    for (int64_t c = 0; c < count; c += kTileLanes) {
-      const Lanes bias = out.bias == nullptr ? Lanes{} : winograd::Load(out.bias + c);
-      winograd::Apply2d<winograd::Output>(
-          [&](size_t row, size_t column) {
-            return winograd::Load(from + (row * 6 + column) * plane_stride + c);
-          },
-          [&](size_t row, size_t column, Lanes value) {
-            float* to = pixels(row, column) + c;
-            value += out.accumulate ? winograd::Load(to) : bias;
-            winograd::Store(to, out.relu ? winograd::Rectified(value) : value);
-          });
-    }
-  });
+                        const Result& out) {
+  const auto restore =
+      tiling.step == 4 ? RestoreTiles<winograd::Output<4>> : RestoreTiles<winograd::Output<2>>;
+  restore(tiling, in, tiles, channels, out);
+}
+
+void AddInputGradientTiles(const Tiling& tiling, const Planes& in, Range tiles, Range channels,
+                           float* images) {
+  RestoreTiles<winograd::DataGradient>(tiling, in, tiles, channels, {.data = images, .accumulate = true});
 }
 
 }  // namespace numagrad

@@ -1,4 +1,4 @@
-// Moves blocks of 4 x 4 tiles between images and the 36 planes in which Winograd's products are taken.
+// Moves blocks of tiles between images and the 36 planes in which Winograd's products are taken.
 #pragma once
 
 #include <cstdint>
@@ -12,18 +12,20 @@ namespace numagrad {
 
 constexpr int64_t kWinogradPlanes = 36;
 
-// 36 matrices, one for each point of a transformed tile. Columns are channels, a multiple of 8.
+// 36 matrices, one for each point of a transformed tile. Columns are channels, padded to whole vectors.
 struct Planes {
+  static int64_t Padded(int64_t columns) { return RoundUp(columns, 8); }
+
   // One more cache line a plane keeps the 36 places of a tile in different cache sets.
   static int64_t PlaneFloats(int64_t rows, int64_t columns) {
-    return (CeilDiv(rows * columns, kLineFloats) | 1) * kLineFloats;
+    return (CeilDiv(rows * Padded(columns), kLineFloats) | 1) * kLineFloats;
   }
   static size_t Bytes(int64_t rows, int64_t columns) {
     return FloatBytes(kWinogradPlanes * PlaneFloats(rows, columns));
   }
 
   Planes(std::byte*& memory, int64_t rows, int64_t columns)
-      : row_stride(columns),
+      : row_stride(Padded(columns)),
         plane_stride(PlaneFloats(rows, columns)),
         data(Take(memory, kWinogradPlanes * plane_stride)) {}
 
@@ -35,16 +37,23 @@ struct Planes {
 
 // A channels-last batch of images, and the tiles that lie over it.
 struct Tiling {
-  // The tiles cover `covered`; over this image they start `offset` up and to the left.
-  Tiling(int64_t samples, Extent image, int64_t image_channels, Extent covered, Extent offset = {0, 0})
+  // Tiles that are `tile_step` apart cover `covered`; over this image they start `offset` up and to the left.
+  Tiling(int64_t tile_step, int64_t samples, Extent image, int64_t image_channels, Extent covered,
+         Extent offset = {0, 0})
       : size(image),
         pad(offset),
-        tiles{CeilDiv(covered[0], 4), CeilDiv(covered[1], 4)},
+        tiles{CeilDiv(covered[0], tile_step), CeilDiv(covered[1], tile_step)},
+        step(tile_step),
         channels(image_channels),
-        count(samples * tiles[0] * tiles[1]) {}
+        count(samples * tiles[0] * tiles[1]),
+        lines{0, samples * image[0]} {}
+
+  // The whole rows of 6 x 6 tiles that touch `lines`, which must not be empty.
+  Range TilesOverLines() const;
 
   Extent size, pad, tiles;
-  int64_t channels, count;
+  int64_t step, channels, count;
+  Range lines;  // Over the batch. The others count as outside the image.
 };
 
 // Announces the image lines under some tiles, which may run past the last.
@@ -58,5 +67,8 @@ void TransformGradientTiles(const Tiling& tiling, const float* images, Range til
 // `out` is the whole batch; its row_stride is not used.
 void RestoreOutputTiles(const Tiling& tiling, const Planes& in, Range tiles, Range channels,
                         const Result& out);
+// Adds the gradient of each tile's 6 x 6 pixels to the images.
+void AddInputGradientTiles(const Tiling& tiling, const Planes& in, Range tiles, Range channels,
+                           float* images);
 
 }  // namespace numagrad

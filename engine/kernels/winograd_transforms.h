@@ -1,11 +1,13 @@
-// The transforms of F(4, 3) (Lavin and Gray, "Fast Algorithms for Convolutional Neural Networks"): four
-// outputs of a three-tap filter from six products, as A'[(G g) * (B' d)]. Each works on eight channels at a
-// time.
+// The transforms of F(4, 3) and F(2, 5) (Lavin and Gray, "Fast Algorithms for Convolutional Neural
+// Networks"): four outputs of a three-tap filter, or two of a five-tap one, from six products, as A'[(G g) *
+// (B' d)]. Each works on eight channels at a time.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstring>
+
+#include "engine/kernels/avx2.h"
 
 namespace numagrad::winograd {
 
@@ -21,6 +23,40 @@ inline Lanes Load(const float* from) {
 }
 
 inline void Store(float* to, Lanes lanes) { std::memcpy(to, &lanes, sizeof lanes); }
+
+struct AllLanes {
+  static Lanes Read(const float* from) { return Load(from); }
+  static void Write(float* to, Lanes lanes) { Store(to, lanes); }
+};
+
+// The last few channels. Vectors cross to AVX2 code by reference, since the two pass them by value
+// differently.
+class SomeLanes {
+ public:
+  explicit SomeLanes(int64_t count) : count_(count) {}
+
+  Lanes Read(const float* from) const {
+    Lanes lanes;
+    ReadInto(lanes, from);
+    return lanes;
+  }
+  NUMAGRAD_AVX2 void Write(float* to, const Lanes& lanes) const { StoreLanes(to, lanes, count_); }
+
+ private:
+  NUMAGRAD_AVX2 void ReadInto(Lanes& lanes, const float* from) const {
+    lanes = _mm256_maskload_ps(from, FirstLanes(count_));
+  }
+
+  int64_t count_;
+};
+
+// Calls body(first channel, AllLanes or SomeLanes) for each vector of `count` channels.
+template <typename Body>
+void ForVectors(int64_t count, const Body& body) {
+  int64_t c = 0;
+  for (; c + kLanes <= count; c += kLanes) body(c, AllLanes());
+  if (c < count) body(c, SomeLanes(count - c));
+}
 
 // Clears the lanes whose sign bit is set. GCC would split a comparison into lanes before it knows the target.
 inline Lanes Rectified(Lanes lanes) {
@@ -49,48 +85,78 @@ struct Data {
   }
 };
 
-// G
-struct Filter {
-  static constexpr size_t kIn = 3, kOut = 6;
-  static Line<6> Apply(const Line<3>& g) {
-    const Lanes even_a = kAtA * (g[0] + kA2 * g[2]), even_b = kAtB * (g[0] + kB2 * g[2]);
-    return {kAtZero * g[0],
-            even_a + kAtA * kA * g[1],
-            even_a - kAtA * kA * g[1],
-            even_b + kAtB * kB * g[1],
-            even_b - kAtB * kB * g[1],
-            g[2]};
+// B, which takes the transformed data's gradient back to the pixels.
+struct DataGradient {
+  static constexpr size_t kIn = 6, kOut = 6;
+  static Line<6> Apply(const Line<6>& v) {
+    const Lanes even_a = v[1] + v[2], odd_a = kA * (v[1] - v[2]);
+    const Lanes even_b = v[3] + v[4], odd_b = kB * (v[3] - v[4]);
+    return {kA2 * kB2 * v[0],
+            kA2 * kB2 * v[5] - kB2 * odd_a - kA2 * odd_b,
+            -(kA2 + kB2) * v[0] - kB2 * even_a - kA2 * even_b,
+            odd_a + odd_b - (kA2 + kB2) * v[5],
+            v[0] + even_a + even_b,
+            v[5]};
+  }
+};
+
+// A: the values at the points of a polynomial with N coefficients. It takes the output's gradient to the
+// products.
+template <size_t N>
+struct OutputGradient {
+  static constexpr size_t kIn = N, kOut = 6;
+  static Line<6> Apply(const Line<N>& y) {
+    Line<2> at_a = {y[0], y[1]}, at_b = at_a;  // The even terms, and the odd ones over the point.
+    float a = 1, b = 1;
+#pragma GCC unroll 3
+    for (size_t i = 2; i < N; ++i) {
+      if (i % 2 == 0) a *= kA2, b *= kB2;
+      at_a[i % 2] += a * y[i];
+      at_b[i % 2] += b * y[i];
+    }
+    return {y[0],
+            at_a[0] + kA * at_a[1],
+            at_a[0] - kA * at_a[1],
+            at_b[0] + kB * at_b[1],
+            at_b[0] - kB * at_b[1],
+            y[N - 1]};
   }
 };
 
 // A'
+template <size_t N>
 struct Output {
-  static constexpr size_t kIn = 6, kOut = 4;
-  static Line<4> Apply(const Line<6>& m) {
-    const Lanes even_a = m[1] + m[2], odd_a = m[1] - m[2], even_b = m[3] + m[4], odd_b = m[3] - m[4];
-    return {m[0] + even_a + even_b, kA * odd_a + kB * odd_b, kA2 * even_a + kB2 * even_b,
-            kA2 * kA * odd_a + (kB2 * kB * odd_b + m[5])};
+  static constexpr size_t kIn = 6, kOut = N;
+  static Line<N> Apply(const Line<6>& m) {
+    const Line<2> at_a = {m[1] + m[2], m[1] - m[2]}, at_b = {m[3] + m[4], m[3] - m[4]};
+    Line<N> y = {m[0] + at_a[0] + at_b[0]};
+    float a = 1, b = 1;
+#pragma GCC unroll 4
+    for (size_t i = 1; i < N; ++i) {
+      a *= kA, b *= kB;
+      y[i] = a * at_a[i % 2] + (i + 1 < N ? b * at_b[i % 2] : b * at_b[i % 2] + m[5]);
+    }
+    return y;
   }
 };
 
-// A, which takes the output's gradient back to the products.
-struct OutputGradient {
-  static constexpr size_t kIn = 4, kOut = 6;
-  static Line<6> Apply(const Line<4>& y) {
-    const Lanes even_a = y[0] + kA2 * y[2], odd_a = y[1] + kA2 * y[3];
-    const Lanes even_b = y[0] + kB2 * y[2], odd_b = y[1] + kB2 * y[3];
-    return {y[0], even_a + kA * odd_a, even_a - kA * odd_a, even_b + kB * odd_b, even_b - kB * odd_b, y[3]};
-  }
+// G is A with these factors on its rows.
+inline Line<6> Weighted(const Line<6>& u) {
+  return {kAtZero * u[0], kAtA * u[1], kAtA * u[2], kAtB * u[3], kAtB * u[4], u[5]};
+}
+
+// G
+template <size_t Taps>
+struct Filter {
+  static constexpr size_t kIn = Taps, kOut = 6;
+  static Line<6> Apply(const Line<Taps>& g) { return Weighted(OutputGradient<Taps>::Apply(g)); }
 };
 
 // G', which takes the transformed filter's gradient back to the taps.
+template <size_t Taps>
 struct FilterGradient {
-  static constexpr size_t kIn = 6, kOut = 3;
-  static Line<3> Apply(const Line<6>& u) {
-    const Lanes even_a = kAtA * (u[1] + u[2]), even_b = kAtB * (u[3] + u[4]);
-    return {kAtZero * u[0] + even_a + even_b, kAtA * kA * (u[1] - u[2]) + kAtB * kB * (u[3] - u[4]),
-            kA2 * even_a + (kB2 * even_b + u[5])};
-  }
+  static constexpr size_t kIn = 6, kOut = Taps;
+  static Line<Taps> Apply(const Line<6>& u) { return Output<Taps>::Apply(Weighted(u)); }
 };
 
 // Applies a transform along both axes: from load(row, column) to store(row, column, value).

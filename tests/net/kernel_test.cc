@@ -23,6 +23,10 @@ Product Convolution(int64_t samples, int64_t inputs, int64_t outputs, Extent in,
   return p;
 }
 
+int64_t Between(std::mt19937& random, int low, int high) {
+  return low + static_cast<int64_t>(random() % (high - low + 1));
+}
+
 std::vector<float> RandomFloats(int64_t count, std::mt19937& random) {
   std::vector<float> values(count);
   for (float& value : values) value = static_cast<float>(random() % 2001) / 1000 - 1;
@@ -86,9 +90,7 @@ class EveryLibrary : public ::testing::TestWithParam<Library> {};
 
 TEST_P(EveryLibrary, MatchesTheDefinitionOnRandomConvolutions) {
   std::mt19937 random(11);
-  const auto between = [&](int low, int high) {
-    return low + static_cast<int64_t>(random() % (high - low + 1));
-  };
+  const auto between = [&](int low, int high) { return Between(random, low, high); };
   for (int i = 0; i < 60; ++i) {
     const Extent kernel = {between(1, 5), between(1, 5)};
     const Product product = Convolution(between(1, 4), between(1, 20), between(1, 42),
@@ -143,6 +145,23 @@ TEST(Winograd, MatchesTheDefinitionWithinTwoAndAHalfTimesTheDirectTolerance) {
       EXPECT_EQ(ExpectDefinition(product, {Library::kOwn}, threads, 2.5 * kFp32Tolerance), "winograd");
     }
   }
+}
+
+TEST(Winograd, MatchesTheDefinitionAtAnyChannelsPaddingAndThreads) {
+  if (!HasAvx2()) GTEST_SKIP() << "needs AVX2";
+  std::mt19937 random(12);
+  for (int i = 0; i < 24; ++i) {
+    const int64_t width = i % 3 == 0 ? 3 : 5;
+    const Extent pad = {Between(random, 0, i % 2 * 6), Between(random, 0, i % 2 * 3)};
+    const Product product = Convolution(8, Between(random, 16, 35), Between(random, 16, 35),
+                                        {width + Between(random, 5, 8), width + Between(random, 5, 8)},
+                                        {width, width}, {1, 1}, pad);
+    const int threads = std::array{1, 2, 3, 14, 56}[i % 5];
+    EXPECT_EQ(ExpectDefinition(product, {Library::kOwn}, threads, 2.5 * kFp32Tolerance), "winograd");
+  }
+  EXPECT_EQ(
+      ExpectDefinition(Convolution(7, 131, 130, {10, 11}, {5, 5}), {Library::kOwn}, 2, 2.5 * kFp32Tolerance),
+      "winograd");
 }
 
 TEST(Bf16Kernels, MatchTheDefinitionToBf16Precision) {
