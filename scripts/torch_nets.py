@@ -69,7 +69,7 @@ def resnet20() -> list[nn.Module]:
 
 
 def resnet50() -> list[nn.Module]:
-    layers, inputs = [*conv_norm(3, 64, 7, 2), pool()], 64
+    layers, inputs = [*conv_norm(3, 64, 7, 2), nn.MaxPool2d(3, 2, 1)], 64
     for width in [64] * 3 + [128] * 4 + [256] * 6 + [512] * 3:
         stride = 2 if inputs == 2 * width else 1
         skip = conv_norm(inputs, 4 * width, 1, stride, relu=False) if inputs != 4 * width else []

@@ -62,8 +62,8 @@ class Net:
     def lrn(self, x: str) -> str:
         return self.layer(f"{x}_norm", "LRN", [x], "lrn_param { local_size: 5 alpha: 0.0001 }")
 
-    def max_pool(self, name: str, x: str, kernel: int, stride: int, pad: int = 0) -> str:
-        options = f"kernel_size: {kernel} stride: {stride}" + (f" pad: {pad}" if pad else "")
+    def max_pool(self, name: str, x: str, kernel: int, stride: int, more: str = "") -> str:
+        options = f"kernel_size: {kernel} stride: {stride} {more}".strip()
         return self.layer(name, "Pooling", [x], f"pooling_param {{ pool: MAX {options} }}")
 
     def mean_pool(self, x: str) -> str:
@@ -106,7 +106,7 @@ def small_resnet(net: Net, x: str, widths: tuple[int, ...] = (16, 32, 64), block
 
 
 def resnet50(net: Net, x: str) -> str:
-    x = net.max_pool("pool", net.relu(net.conv_norm("stem", x, 64, 7, 2)), 3, 2)
+    x = net.max_pool("pool", net.relu(net.conv_norm("stem", x, 64, 7, 2)), 3, 2, "pad: 1 round_mode: FLOOR")
     for stage, (width, blocks) in enumerate([(64, 3), (128, 4), (256, 6), (512, 3)]):
         for block in range(blocks):
             name, stride = f"res{stage + 2}{'abcdef'[block]}", 2 if stage > 0 and block == 0 else 1
@@ -154,7 +154,7 @@ def googlenet(net: Net, x: str) -> str:
                 net.conv_relu(f"{name}_1x1", x, one, 1),
                 net.conv_relu(f"{name}_3x3", net.conv_relu(f"{name}_3x3_in", x, three_in, 1), three, 3),
                 net.conv_relu(f"{name}_5x5", net.conv_relu(f"{name}_5x5_in", x, five_in, 1), five, 5),
-                net.conv_relu(f"{name}_proj", net.max_pool(f"{name}_pool", x, 3, 1, 1), pooled, 1),
+                net.conv_relu(f"{name}_proj", net.max_pool(f"{name}_pool", x, 3, 1, "pad: 1"), pooled, 1),
             ]
             x = net.layer(name, "Concat", branches)
     return net.dropout(net.mean_pool(x), 0.4)
@@ -212,10 +212,10 @@ def write_fashion_mnist() -> None:
     net.write("fashion_mnist/residual.prototxt")
 
 
-def image_folder_input(net: Net, folder: str, batches: tuple[int, int]) -> str:
+def image_folder_input(net: Net, folder: str, batches: tuple[int, int], min_area: float) -> str:
     """ImageNet's usual preprocessing, in BGR order, of a folder for each class."""
     values = "crop_size: 224 mean_value: [103.53, 116.28, 123.68] scale: [0.01743, 0.01751, 0.01712]"
-    random_crop = "random_aspect_ratio_param { min_area_ratio: 0.08 aspect_ratio_change: 0.75 }"
+    random_crop = f"random_aspect_ratio_param {{ min_area_ratio: {min_area} aspect_ratio_change: 0.75 }}"
     for phase, part, batch, transform in [
         ("TRAIN", "train", batches[0], f"mirror: true {random_crop}"),
         ("TEST", "val", batches[1], "random_resize_param { min_size: 256 max_size: 256 }"),
@@ -227,12 +227,14 @@ def image_folder_input(net: Net, folder: str, batches: tuple[int, int]) -> str:
 
 def write_imagenet() -> None:
     net = Net("resnet50")
-    net.classify(resnet50(net, image_folder_input(net, "data/imagenet", (256, 250))), 1000)
+    net.classify(resnet50(net, image_folder_input(net, "data/imagenet", (256, 250), 0.08)), 1000)
     net.write("imagenet/resnet50.prototxt")
 
     net = Net("finetune")
     # A new name, so that --weights leaves the last layer to its filler.
-    net.classify(resnet50(net, image_folder_input(net, "data/my_images", (16, 10))), 10, name="my_scores")
+    net.classify(
+        resnet50(net, image_folder_input(net, "data/my_images", (16, 10), 0.5)), 10, name="my_scores"
+    )
     net.write("finetune/resnet50.prototxt")
 
 

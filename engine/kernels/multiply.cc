@@ -68,7 +68,8 @@ NUMAGRAD_AVX2_INLINE void MultiplyTile(const Matrix& a, const Panels& b, const R
       for (int v = 0; v < Vectors; ++v) right[v] = _mm256_loadu_ps(b_row + (v < 2 ? v * kLanes : next_panel));
 #pragma GCC unroll 6
       for (int r = 0; r < Rows; ++r) {
-        const __m256 left = _mm256_set1_ps((r < 3 ? upper : lower)[r % 3 * a_stride]);
+        const float* half = r < 3 ? upper : lower;  // Named: under UBSan, GCC 12 misindexes a conditional.
+        const __m256 left = _mm256_set1_ps(half[r % 3 * a_stride]);
 #pragma GCC unroll 3
         for (int v = 0; v < Vectors; ++v) sums[r][v] = _mm256_fmadd_ps(left, right[v], sums[r][v]);
       }

@@ -1,5 +1,5 @@
 numagrad_library(guest
-  SOURCES guest_workers.cc homes.cc sleeping_pool.cc
+  SOURCES guest_thread.cc guest_workers.cc homes.cc sleeping_pool.cc
   PUBLIC numagrad_numa
   PRIVATE ${CMAKE_DL_LIBS})
 

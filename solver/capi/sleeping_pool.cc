@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 
-#include <csignal>
 #include <numeric>
 #include <utility>
 
@@ -12,31 +11,15 @@ namespace {
 // Only the caller spins, only for the last shares, and for about as long as waking it would take.
 constexpr SpinTime kCallerSpin{50};
 
-// New threads inherit the mask. The host's signals are for the host's threads.
-class SignalsBlocked {
- public:
-  SignalsBlocked() {
-    sigset_t all;
-    sigfillset(&all);
-    for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&all, fault);
-    pthread_sigmask(SIG_BLOCK, &all, &before_);
-  }
-  ~SignalsBlocked() { pthread_sigmask(SIG_SETMASK, &before_, nullptr); }
-
- private:
-  sigset_t before_;
-};
-
 }  // namespace
 
 SleepingPool::SleepingPool(const std::vector<int>& threads, std::vector<int> shares,
                            std::function<void(int)> settle)
     : shares_(std::move(shares)), settle_(std::move(settle)), unclaimed_(shares_.size()) {
-  const SignalsBlocked blocked;
   try {
     for (int domain = 0; domain < std::ssize(threads); ++domain) {
       for (int thread = threads.size() == 1 ? 1 : 0; thread < threads[domain]; ++thread) {
-        threads_.emplace_back(&SleepingPool::Serve, this, domain);
+        threads_.emplace_back([this, domain] { Serve(domain); });
       }
     }
   } catch (...) {
@@ -50,7 +33,7 @@ SleepingPool::~SleepingPool() { Stop(); }
 void SleepingPool::Stop() {
   stopping_ = true;
   started_.Advance();
-  for (std::thread& thread : threads_) thread.join();
+  threads_.clear();
 }
 
 void SleepingPool::Run(FunctionRef<void(Worker)> job) {

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <atomic>
+#include <deque>
 #include <functional>
 #include <mutex>
-#include <thread>
 #include <vector>
 
+#include "solver/capi/guest_thread.h"
 #include "solver/function_ref.h"
 #include "solver/numa/waiting.h"
 #include "solver/numa/workers.h"
@@ -41,7 +42,7 @@ class SleepingPool {
   std::atomic<int> unfinished_ = 0;
   std::atomic<bool> stopping_ = false;
   Epoch started_, finished_;
-  std::vector<std::thread> threads_;
+  std::deque<GuestThread> threads_;
 };
 
 }  // namespace numagrad

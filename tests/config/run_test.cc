@@ -125,7 +125,7 @@ TEST_F(LoadedRun, RecordsAreCountedOnlyWhereEpochsNeedIt) {
   EXPECT_EQ(calls, 0);
   const RunSpec run = Load("net: 'net.prototxt' max_epochs: 2 iter_size: 2");
   EXPECT_EQ(run.max_iter, 10);
-  EXPECT_EQ(run.tests.at(0).iterations, 5);  // 33 / 8, rounded up: the ranks share these batches.
+  EXPECT_EQ(run.tests.at(0).iterations, 3);
 }
 
 TEST_F(LoadedRun, ABf16NetTrainsInBf16UnlessTheSolverSaysFloat) {

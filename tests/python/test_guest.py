@@ -47,7 +47,7 @@ def python(*parts, **environment):
     code = "\n".join(map(textwrap.dedent, parts))
     inherited = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
     done = subprocess.run(
-        [sys.executable, "-c", code], env=inherited | environment, capture_output=True, text=True, timeout=300
+        [sys.executable, "-c", code], env=inherited | environment, capture_output=True, text=True, timeout=120
     )
     assert done.returncode == 0, done.stderr
     return done.stdout
