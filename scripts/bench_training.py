@@ -43,6 +43,11 @@ def execute(command: list[str]) -> tuple[str, int]:
         return out.read(), usage.ru_maxrss * 1024
 
 
+def default_threads(numagrad: str) -> int:
+    domains = json.loads(execute([numagrad, "topology", "--json"])[0])["domains"]
+    return sum(domain["threads"] for domain in domains)
+
+
 class Contest:
     def __init__(self, net: str, numagrad: str, threads: int) -> None:
         self.net, self.numagrad, self.threads = net, numagrad, threads
@@ -187,8 +192,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results there too")
     args = parser.parse_args()
 
-    domains = json.loads(execute([args.numagrad, "topology", "--json"])[0])["domains"]
-    threads = sum(domain["threads"] for domain in domains)
+    threads = default_threads(args.numagrad)
     results = [compare(Contest(net, args.numagrad, threads), args) for net in args.nets]
     print_table(results, args.also)
     if args.json:

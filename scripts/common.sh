@@ -78,6 +78,13 @@ prefer() {
 
 require_system_onednn() { require libdnnl-dev=oneapi/dnnl/dnnl.hpp; }
 
+require_llvm_openmp() { require libomp-dev='/usr/lib/llvm-*/lib/clang/*/include/omp.h'; }
+
+require_clang() {
+  require clang=clang++ libclang-rt-dev='/usr/lib/llvm-*/lib/clang/*/lib/linux/libclang_rt.tsan-x86_64.a'
+  require_llvm_openmp
+}
+
 require_test_libraries() {
   require libgtest-dev=gtest/gtest.h libgmock-dev=gmock/gmock.h libbenchmark-dev=benchmark/benchmark.h \
     librapidcheck-dev=rapidcheck.h

@@ -17,7 +17,8 @@ translation_units() {
 
 tidy() {
   local units
-  require clang-tidy=clang-tidy libomp-dev='/usr/lib/llvm-*/lib/clang/*/include/omp.h'
+  require clang-tidy=clang-tidy
+  require_llvm_openmp
   require_system_onednn
   require_test_libraries
   cmake --preset sanitize --log-level=WARNING >/dev/null

@@ -97,7 +97,7 @@ void AppendTail(std::vector<LayerSpec>& layers, size_t first, const std::optiona
 
 // One `param` entry serves the scale and the shift, unless another follows it. Neither decays by default.
 std::vector<ParamSpec> ReadScaleParams(const LayerReader& in, const LayerSpec& node, int first,
-                                       ParamSpec fallback) {
+                                       const ParamSpec& fallback) {
   std::vector<ParamSpec> params(2, fallback);
   for (int i = 0; i < 2 && first < in.layer().param_size(); ++i) {
     const int entry = std::min(first + i, in.layer().param_size() - 1);

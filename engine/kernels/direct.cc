@@ -78,7 +78,7 @@ class DirectKernel final : public ProductKernel {
     float* runs = Take(scratch, 2 * band_lines_ * width * run_);
     if (!dx.accumulate) std::fill_n(dx.data + band.begin * line_size, band.size() * line_size, 0.0f);
     for (int64_t tap_row = 0; tap_row < p_.kernel[0]; ++tap_row) {
-      const int64_t last = FirstOutputLine(band.end, tap_row);
+      const int64_t last = std::min(FirstOutputLine(band.end, tap_row), p_.samples * p_.out[0]);
       for (int64_t first = FirstOutputLine(band.begin, tap_row); first < last; first += 2 * band_lines_) {
         const int64_t lines = std::min(2 * band_lines_, last - first);
         Gemm::RunPart(Stored({dy + first * width * p_.outputs, p_.outputs, 1}),

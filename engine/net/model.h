@@ -31,8 +31,8 @@ class Model final : public ParamAccess {
   Model(ParamTable table, Teams& teams, bool bf16, RandomKey key);
 
   const ParamTable& table() const override { return table_; }
-  void ReadValues(int param, int64_t first, std::span<float> values) override;
-  void WriteValues(int param, int64_t first, std::span<const float> values) override;
+  void ReadValues(int param, int64_t first, std::span<float> out) override;
+  void WriteValues(int param, int64_t first, std::span<const float> in) override;
 
   float* values(int domain, int param) const { return copies_[domain].values.as<float>() + offsets_[param]; }
 

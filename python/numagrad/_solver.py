@@ -10,6 +10,7 @@ import numpy.typing as npt
 
 from numagrad._native import NativeSolver, StepResult, TensorSpec, workers_for
 from numagrad._tensors import (
+    Footprint,
     Precision,
     TensorLike,
     View,
@@ -62,6 +63,7 @@ class Solver:
         self._names = [f"tensors[{i}]" for i in range(len(self._tensors))]
         self._views = list(map(writable_view_of, self._tensors, self._names))
         self._fp32_gradients = fp32_gradients
+        self._changed: dict[str, float] = {}
         check_apart(self._views, self._names)
         count = len(self._views)
         rates = [1.0] * count if lr_mult is None else _one_each(lr_mult, "lr_mult", count)
@@ -90,10 +92,11 @@ class Solver:
         """
         listed = _one_each(_listed(gradients, "gradients"), "gradients", len(self._views))
         self._follow_tensors()
+        written = Footprint(self._views)
         inputs = [
             (None, None)
             if gradient is None
-            else in_order_of(view, gradient, f"gradients[{i}]", self._gradient_dtype(view))
+            else in_order_of(view, gradient, f"gradients[{i}]", self._gradient_dtype(view), written)
             for i, (view, gradient) in enumerate(zip(self._views, listed, strict=True))
         ]
         result = self._native.step([address for address, _ in inputs], None if loss is None else float(loss))
@@ -103,6 +106,7 @@ class Solver:
     def set(self, **hyperparameters: float) -> None:
         """Changes hyperparameters that the text lists as `changeable`, under their prototxt names."""
         self._native.set_group(0, hyperparameters)
+        self._changed |= {name: float(value) for name, value in hyperparameters.items()}
 
     @property
     def iteration(self) -> int:
@@ -126,6 +130,7 @@ class Solver:
         """A copy of all that a resume needs. Arrays are float32; each "master" holds a tensor's weights."""
         self._follow_tensors()
         return {
+            "hyperparameters": dict(self._changed),
             "progress": self._native.progress(),
             "step_counts": self._native.step_counts(len(self._views)),
             "tensors": [
@@ -135,9 +140,10 @@ class Solver:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Restores a state_dict, weights included. If it does not fit, nothing changes."""
+        """Restores a state_dict, weights included. If it does not fit, no weight or state changes."""
         self._follow_tensors()
         saved = _one_each(state["tensors"], "The state", len(self._views))
+        self.set(**state["hyperparameters"])  # They decide which arrays there are.
         for index, (view, arrays) in enumerate(zip(self._views, saved, strict=True)):
             found = {name: np.shape(values) for name, values in arrays.items()}
             needed = dict.fromkeys(self._array_names(index), view.shape)

@@ -1,6 +1,7 @@
 """Where the elements of a NumPy array or a PyTorch tensor lie, and whether the solver can use them there."""
 
 import sys
+from bisect import bisect_right
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
@@ -85,6 +86,8 @@ def writable_view_of(tensor: TensorLike, name: str) -> View:
     view = view_of(tensor, name)
     if isinstance(tensor, np.ndarray) and not tensor.flags.writeable:
         raise ValueError(f"{name} is read-only, but is updated in place.")
+    if not isinstance(tensor, np.ndarray) and tensor.is_neg():
+        raise ValueError(f"{name} is a negated view, but is updated in place. Call resolve_neg() first.")
     if view.order is None:
         raise ValueError(
             f"{name} has gaps or repeats in memory, as a strided slice or a broadcast does, so it cannot be "
@@ -100,19 +103,48 @@ def check_alike(view: View, name: str, shape: tuple[int, ...], dtype: str) -> No
         raise TypeError(f"{name} has type {view.dtype}, but must have {dtype}.")
 
 
-def in_order_of(weights: View, tensor: TensorLike, name: str, dtype: str) -> tuple[int, TensorLike]:
+class Footprint:
+    """The memory that a call writes: dense tensors that lie apart."""
+
+    def __init__(self, views: Iterable[View]) -> None:
+        self._views = sorted((view for view in views if view.size > 0), key=lambda view: view.address)
+        self._ends = [view.end for view in self._views]
+
+    def touches(self, view: View) -> bool:
+        index = bisect_right(self._ends, view.address)
+        return index < len(self._views) and self._views[index].address < view.end
+
+
+def materialized(tensor: TensorLike) -> TensorLike:
+    """With its values in memory. Autograd can leave a negation undone, and zeros unallocated."""
+    if isinstance(tensor, np.generic):
+        return np.asarray(tensor)
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(tensor, torch.Tensor):
+        return tensor
+    if tensor._is_zerotensor():
+        return torch.zeros(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    return tensor.resolve_neg() if tensor.is_neg() else tensor
+
+
+def in_order_of(
+    weights: View, tensor: TensorLike, name: str, dtype: str, written: Footprint | None = None
+) -> tuple[int, TensorLike]:
     """The address of an input's elements in the weights' order, and what keeps them alive.
 
-    That is the tensor itself, unless its order differs and it has to be copied.
+    That is the tensor itself, unless its order differs or the call would overwrite it, and it is copied.
     """
+    tensor = materialized(tensor)
     view = view_of(tensor, name)
     check_alike(view, name, weights.shape, dtype)
-    if view.order == weights.order:
+    if view.order == weights.order and not (written and written.touches(view)):
         return view.address, tensor
     if isinstance(tensor, np.ndarray):
-        copy = np.ascontiguousarray(tensor.transpose(weights.axes))
+        copy = tensor.transpose(weights.axes).copy()
     else:
-        copy = tensor.detach().permute(weights.axes).contiguous()
+        copy = (
+            tensor.detach().permute(weights.axes).clone(memory_format=sys.modules["torch"].contiguous_format)
+        )
     return view_of(copy, name).address, copy
 
 

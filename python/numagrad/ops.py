@@ -12,6 +12,7 @@ import numpy as np
 from numagrad._library import Operands, library
 from numagrad._native import c_array, workers_for
 from numagrad._tensors import (
+    Footprint,
     TensorLike,
     View,
     check_alike,
@@ -51,8 +52,9 @@ class _Call:
             [self._address(views[name], name, like) for name, like in zip(named, self._weights, strict=True)]
             for named in (weights, *state)
         ]
+        written = Footprint(views.values())
         self._gradients = [
-            in_order_of(like, gradient, name, "float32")
+            in_order_of(like, gradient, name, "float32", written)
             for (name, gradient), like in zip(gradients.items(), self._weights, strict=True)
         ]
 

@@ -1,7 +1,7 @@
 numagrad_library(guest
   SOURCES guest_thread.cc guest_workers.cc homes.cc sleeping_pool.cc
   PUBLIC numagrad_numa
-  PRIVATE ${CMAKE_DL_LIBS})
+  PRIVATE numagrad_solver ${CMAKE_DL_LIBS})
 
 add_library(numagrad_c SHARED boundary.cc operators_api.cc solver_api.cc workers_api.cc)
 add_library(numagrad::numagrad ALIAS numagrad_c)

@@ -8,6 +8,7 @@
 
 #include "solver/capi/homes.h"
 #include "solver/capi/sleeping_pool.h"
+#include "solver/simd/float_mode.h"
 
 namespace numagrad {
 namespace {
@@ -59,6 +60,7 @@ void GuestWorkers::RunOnHostTeam(FunctionRef<void(Worker)> job) const {
   auto work_off = [&, shares = threads(0)] {
     for (int share = next++; share < shares; share = next++) job({0, share});
   };
+  const CallersFloatMode mode;  // The team may start here. Each job sets its own.
   host_.parallel([](void* body) { (*static_cast<decltype(work_off)*>(body))(); }, &work_off, 0, 0);
 }
 

@@ -86,8 +86,8 @@ struct SplitFormat : Fp32State<L> {
   static Floats LoadMaster(MasterArrays at, int64_t i) {
     const Words high = L::Bits(LoadAhead<L, Bf16>(at.weights, i));
     const Words joined = high + L::ShiftInSign(L::Bits(LoadAhead<L, Bf16>(at.master, i)), 16);
-    // Only a weight that was zeroed from outside can borrow from its sign bit, which would make it a NaN.
-    return L::FromBits(L::Select(joined ^ high, high, joined));
+    // An old low half would turn a weight that was set to zero or infinity from outside into a NaN.
+    return L::FromBits(L::Select(L::IsNumber(L::FromBits(joined)), joined, high));
   }
 
   static Halves StoreMaster(MasterArrays at, int64_t i, Floats x, Words /*noise*/) {

@@ -95,6 +95,9 @@ void ReadHyperparameters(const SolverParameter& solver, Document& document, Solv
       hyper.*flag.member = reflection.GetBool(solver, SolverField(flag.name));
   }
 
+  if (!solver.has_lr_policy() && solver.has_gamma())
+    document.Notify(solver, "gamma",
+                    "gamma has no effect, since lr_policy is not set: the rate stays fixed.");
   if ((config.rule == Rule::kAdam || config.rule == Rule::kAdaDelta) && solver.momentum().empty()) {
     document.Notify(solver, "type",
                     fmt::format("momentum is not set, so {} runs with 0, as in Caffe. {} is usual.",

@@ -11,7 +11,7 @@ struct AdaGradStep {
 
   static AdaGradStep For(const StepContext& step) {
     const double slowdown = 1 + static_cast<double>(step.updates_done) * step.hyper->lr_decay;
-    return {ToFloat(step.rate() / slowdown), ToFloat(step.hyper->delta)};
+    return {ToFloat(step.rate() / slowdown), EpsilonAfterRoot(step.hyper->delta)};
   }
 
   template <typename V>

@@ -31,7 +31,7 @@ struct AdamStep {
             .mean_gain = ToFloat(1 - beta1),
             .square_keep = ToFloat(beta2),
             .square_gain = ToFloat(1 - beta2),
-            .epsilon = ToFloat(hyper.delta * (hyper.epsilon_after_bias_correction ? root_bias : 1)),
+            .epsilon = EpsilonAfterRoot(hyper.delta * (hyper.epsilon_after_bias_correction ? root_bias : 1)),
             .keep = ToFloat(weight_factor),
             .rate = ToFloat(direction_factor * root_bias / mean_bias)};
   }

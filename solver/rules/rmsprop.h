@@ -14,7 +14,7 @@ struct RmsPropStep {
   static RmsPropStep For(const StepContext& step) {
     const Hyperparameters& hyper = *step.hyper;
     return {ToFloat(hyper.rms_decay), ToFloat(1 - hyper.rms_decay), ToFloat(step.scheduled.momentum),
-            ToFloat(step.rate()), ToFloat(hyper.delta)};
+            ToFloat(step.rate()), EpsilonAfterRoot(hyper.delta)};
   }
 
   template <typename V>

@@ -30,4 +30,11 @@ struct StepContext {
 
 constexpr float ToFloat(double constant) { return static_cast<float>(constant); }
 
+// For an epsilon that joins after a root. A step takes denormal squares as zero, so one that is not zero must
+// stand in for the roots of those.
+constexpr float EpsilonAfterRoot(double epsilon) {
+  constexpr double kRootOfLeastFloat = 0x1p-63;
+  return ToFloat(epsilon > 0 && epsilon < kRootOfLeastFloat ? kRootOfLeastFloat : epsilon);
+}
+
 }  // namespace numagrad

@@ -16,4 +16,17 @@ class SolverFloatMode {
   unsigned saved_;
 };
 
+// For its lifetime, this thread has the mode that it had outside every SolverFloatMode. Threads inherit the
+// mode of the one that starts them, and a host's threads must not get ours.
+class CallersFloatMode {
+ public:
+  CallersFloatMode();
+  ~CallersFloatMode();
+  CallersFloatMode(const CallersFloatMode&) = delete;
+  CallersFloatMode& operator=(const CallersFloatMode&) = delete;
+
+ private:
+  unsigned saved_;
+};
+
 }  // namespace numagrad

@@ -1,4 +1,6 @@
 #include <gmock/gmock.h>
+#include <omp.h>
+#include <xmmintrin.h>
 
 #include <map>
 #include <thread>
@@ -7,6 +9,7 @@
 
 #include "solver/capi/guest_workers.h"
 #include "solver/capi/homes.h"
+#include "solver/simd/float_mode.h"
 
 namespace numagrad {
 namespace {
@@ -40,6 +43,22 @@ TEST(Homes, AreLeftToThePlanWhenPagesFavourNoDomain) {
 
 TEST(Homes, OfUnwrittenStretchesGoRound) {
   EXPECT_EQ(HomesFor({{{1, 9}}, {}, {}}, OnNodes(0, 1)), (HomeList{{0, 1}, {2, 0}}));
+}
+
+TEST(GuestWorkers, ATeamThatTheyStartHasTheHostsFloatMode) {
+  std::thread([] {  // A new thread has no team yet.
+    constexpr unsigned kFlags = _MM_EXCEPT_MASK;
+    const unsigned hosts = _mm_getcsr() | kFlags;
+    omp_set_num_threads(2);
+    GuestWorkers workers(Topology::Synthetic("numa:1 core:2 pu:1"), {.borrow_openmp = true});
+    {
+      const SolverFloatMode mode;
+      workers.Run([](Worker) {});
+    }
+#pragma omp parallel
+    EXPECT_EQ(_mm_getcsr() | kFlags, hosts);
+  })
+      .join();
 }
 
 TEST(GuestWorkers, RunEachWorkerOnceAJobForCallersOnSeveralThreads) {

@@ -16,8 +16,7 @@ endif()
 
 # Shared memory and the loopback interface only, and no seconds of grace when a job is ended.
 set(mpirun ${launcher} --allow-run-as-root --oversubscribe --mca pml ob1 --mca btl self,vader
-    --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1 --mca odls_base_sigkill_timeout 0 --timeout 300
-    -x LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/open_mpi.supp:print_suppressions=0)
+    --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1 --mca odls_base_sigkill_timeout 0 --timeout 300)
 
 numagrad_library(test_toy_run SOURCES toy_run.cc PUBLIC numagrad_test_data numagrad_test_support)
 target_compile_options(numagrad_test_toy_run PRIVATE -O0)
@@ -36,3 +35,6 @@ numagrad_test(mpirun SOURCES mpirun_test.cc LINK numagrad_test_toy_run numagrad_
 list(JOIN mpirun "\", \"" words)
 target_compile_definitions(mpirun_test PRIVATE NUMAGRAD_MPIRUN="${words}")
 add_dependencies(mpirun_test numagrad)
+
+set_tests_properties(ranks_2 ranks_3 mpirun PROPERTIES
+  ENVIRONMENT LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/open_mpi.supp:print_suppressions=0)

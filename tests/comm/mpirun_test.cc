@@ -89,8 +89,9 @@ TEST_P(UnderMpirun, ARunHasOneLogAndResumesOnAnyCountOfRanks) {
   toy.Write(files_, ranks());
   const ProcessResult whole = Run({"--gpu", "0"});
   ASSERT_EQ(whole.status, 0) << whole.err;
+  // 95 + 10 + 3,321 + 126 parameters, of which each rank holds only a part.
   for (const char* line :
-       {"iter 3/8", "--gpu is ignored", "(3562 parameters)", "12 samples a step", "Finished"})
+       {"iter 3/8", "--gpu is ignored", "(3552 parameters)", "12 samples a step", "Finished"})
     EXPECT_EQ(Occurrences(whole.err + whole.out, line), 1) << line << " in " << whole.err;
   const Metrics unbroken(files_ / "metrics.jsonl");
   ASSERT_EQ(unbroken.losses.size(), 8);
@@ -130,7 +131,7 @@ TEST_P(UnderMpirun, UnboundRanksTakeANodeEach) {
 TEST_P(UnderMpirun, AMistakeThatAllRanksFindIsToldOnce) {
   ToyRun{.solver = "momentun: 0.9"}.Write(files_, ranks());
   const ProcessResult run = Run();
-  EXPECT_EQ(run.status, 2);
+  EXPECT_EQ(run.status, 2) << run.err;
   EXPECT_EQ(Occurrences(run.err, "momentun"), 1) << run.err;
 }
 
@@ -147,7 +148,7 @@ TEST_P(UnderMpirun, AFileThatOneRankLacksEndsAll) {
   ToyRun().Write(other, ranks());
   fs::remove(other / "labels.npy");
   const ProcessResult run = RunWithLastRankIn(other);
-  EXPECT_EQ(run.status, 2);
+  EXPECT_EQ(run.status, 2) << run.err;
   EXPECT_THAT(run.err, ContainsRegex(fmt::format("On rank {}: .*labels.npy", ranks() - 1)));
 }
 
@@ -157,7 +158,7 @@ TEST_P(UnderMpirun, ABadRecordOnOneRankEndsAllInMidRun) {
   ToyRun{.solver = long_steps}.Write(files_, ranks());
   ToyRun{.solver = long_steps, .bad_label_record = 77}.Write(other, ranks());
   const ProcessResult run = RunWithLastRankIn(other);
-  EXPECT_EQ(run.status, 2);
+  EXPECT_EQ(run.status, 2) << run.err;
   EXPECT_THAT(run.err, ContainsRegex(fmt::format("On rank {}: .*label 9 is out of range", ranks() - 1)));
 }
 
@@ -166,7 +167,7 @@ TEST_P(UnderMpirun, RanksWithDifferentConfigsEndWithTheDifference) {
   ToyRun{.solver = "momentum: 0.9"}.Write(files_, ranks());
   ToyRun{.solver = "momentum: 0.5"}.Write(other, ranks());
   const ProcessResult run = RunWithLastRankIn(other);
-  EXPECT_EQ(run.status, 2);
+  EXPECT_EQ(run.status, 2) << run.err;
   EXPECT_THAT(run.err, HasSubstr("momentum is 0.5, but on rank 0 momentum is 0.9"));
 }
 

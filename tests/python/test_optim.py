@@ -214,3 +214,40 @@ def test_first_step_of_the_rules_that_pytorch_lacks(name, arguments, expected):
     param.grad = torch.tensor([6.0, 8.0])
     getattr(optim, name)([param], lr=0.5, **arguments).step()
     assert param.tolist() == pytest.approx(expected, rel=1e-6)  # A few float32 roundings.
+
+
+@pytest.mark.parametrize("iterations", [10, 100])
+def test_a_rate_that_decays_to_just_below_zero_is_zero(iterations):
+    def scenario(package):
+        optimizer = package.AdamW(make_params()[2:])
+        scheduler = torch.optim.lr_scheduler.LinearLR(optimizer, end_factor=0, total_iters=iterations)
+        for step in range(iterations + 2):
+            run(optimizer, [step])
+            scheduler.step()
+        return optimizer
+
+    compare(scenario)
+
+
+def test_lazy_gradients_and_modules_are_read_as_torch_reads_them():
+    real, imaginary, flat = (torch.nn.Parameter(torch.tensor(1.0)) for _ in range(3))
+    optimizer = optim.SGD([real, imaginary, flat, *torch.nn.LazyLinear(2).parameters()], lr=0.25)
+    for _ in range(2):
+        optimizer.zero_grad()
+        ((torch.complex(real, imaginary).conj() * (2 + 3j)).real + flat.sgn()).backward()
+        optimizer.step()
+    assert [real.item(), imaginary.item(), flat.item()] == [0, -0.5, 1]
+
+
+@pytest.mark.parametrize("name", ["Adam", "Adagrad", "RMSprop"])
+def test_a_tiny_epsilon_does_not_blow_up_a_tiny_gradient(name):
+    param = torch.nn.Parameter(torch.ones(3))
+    param.grad = torch.tensor([1e-18, 1e-20, 0])
+    getattr(optim, name)([param], lr=1e-3, eps=torch.finfo(torch.float32).tiny).step()
+    # In exact arithmetic a first step is at most the rate, or for RMSprop ten times that.
+    assert ((param >= 0.9899) & (param <= 1)).all()
+
+
+def test_a_group_cannot_have_its_own_clipping():
+    with pytest.raises(ValueError, match="max_grad_norm is the whole optimizer's"):
+        optim.SGD([{"params": make_params(), "max_grad_norm": 1}])

@@ -136,3 +136,36 @@ def test_edited_weights_are_kept(precision):
     run(optimizer, [2])
     assert set(param[::2].tolist()) == {0}
     assert set(param[1::2].tolist()) == {3}
+
+
+def test_loading_keeps_each_groups_precision_and_the_users_own_state():
+    source = optim.AdamW([{"params": make_params(torch.bfloat16), "precision": "compact"}])
+    run(source, [0])
+    source.state[params_of(source)[0]]["note"] = torch.tensor(7.0)
+    for group, master in [({}, "master"), ({"precision": "split"}, "master_low")]:
+        target = optim.AdamW([{"params": clones(source), **group}])
+        target.load_state_dict(source.state_dict())
+        run(target, [1])
+        state = target.state[params_of(target)[0]]
+        assert (state["exp_avg"].dtype, state["note"], master in state) == (torch.float32, 7, True)
+
+
+def test_a_tie_survives_the_move_from_split_to_mixed():
+    param = torch.nn.Parameter(torch.ones(1, dtype=torch.bfloat16))
+    param.grad = torch.full_like(param, -(2**-8))  # Halfway to the next bf16.
+    source, target = optim.SGD([param], lr=1, precision="split"), optim.SGD([param], precision="mixed")
+    source.step()
+    target.load_state_dict(source.state_dict())
+    param.grad.zero_()
+    target.step()
+    assert target.state[param]["master"].item() == pytest.approx(1 + 2**-8, abs=2**-23)
+
+
+def test_a_split_weight_set_to_infinity_stays_infinite():
+    optimizer = optim.SGD(make_params(torch.bfloat16)[:1], lr=0.01, precision="split")
+    run(optimizer, [0])
+    (param,) = params_of(optimizer)
+    param.data.fill_(-torch.inf)
+    param.grad.zero_()
+    optimizer.step()
+    assert param.isneginf().all()

@@ -137,3 +137,28 @@ def test_an_operator_checks_every_tensor_before_it_writes():
     with pytest.raises(ValueError, match="xs has 2, gs has 1"):
         ops.adagrad(1, 0, xs, [ones(2)], [state, ones(2)])
     assert np.all(np.array([*xs, state]) == 1)
+
+
+def test_a_gradient_may_be_another_tensors_weights():
+    a, b = ones(3), 2 * ones(3)
+    numagrad.Solver(HALF_RATE, [a, b]).step([b, a])
+    assert (a[0], b[0]) == (0, 1.5)
+    ramp = np.arange(40, dtype=np.float32)
+    ops.sgd0_var_update(ramp[1:], ramp[:-1], 1, 1)
+    assert (ramp[1:] == 1).all()
+
+
+def test_a_checkpoint_carries_what_set_changed():
+    text = 'type: "TorchSGD" base_lr: 1 changeable: ["base_lr", "momentum"]'
+    first, second = ones(), ones()
+    source, target = numagrad.Solver(text, [first]), numagrad.Solver(text, [second])
+    source.set(base_lr=0.25, momentum=0.5)
+    source.step([np.float32(1)])
+    target.load_state_dict(source.state_dict())
+    target.step([np.float32(1)])
+    assert second == 1 - 0.25 - 0.25 * 1.5
+
+
+def test_gamma_without_a_policy_gives_a_warning():
+    with pytest.warns(UserWarning, match="lr_policy is not set"):
+        numagrad.Solver("base_lr: 1 gamma: 0.1 stepsize: 5", [ones(1)])

@@ -17,6 +17,7 @@ from numagrad._tensors import (
     View,
     check_precision,
     in_order_of,
+    materialized,
     overlapping_runs,
     precision_of,
     view_of,
@@ -68,7 +69,7 @@ class _Bound:
         self.layout = (self.param.data_ptr(), self.param.dtype, self.param.shape, self.param.stride())
         self.gradient_dtype = self.param.dtype
         if (grad := self.param.grad) is not None:
-            if view_of(grad, f"The gradient of {self.name}").dtype == "float32":
+            if view_of(materialized(grad), f"The gradient of {self.name}").dtype == "float32":
                 self.gradient_dtype = torch.float32
             self.place_gradient(grad)
         self.fresh = [key for key in self.keys if state.get(key) is None]
@@ -210,7 +211,7 @@ class Binding:
             if index is None or not (bound := self._bound[index]).is_current(grad, states.get(param, {})):
                 return None
             alike = grad.layout is torch.strided and (grad.shape, grad.stride()) == bound.layout[2:]
-            address = grad.data_ptr() if alike and grad.is_cpu else 0
+            address = grad.data_ptr() if alike and grad.is_cpu and not grad.is_neg() else 0
             if address == 0:
                 address, copy = bound.place_gradient(grad)
                 found.copies.append(copy)

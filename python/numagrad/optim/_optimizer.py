@@ -15,6 +15,9 @@ from numagrad.optim._binding import Binding, GroupPlan, Member, Plan
 
 Group: TypeAlias = dict[str, Any]
 
+# A scheduler that decays to zero, such as LinearLR, can end this far below it.
+_ROUNDED_ZERO = -1e-9
+
 # Older versions take one tensor at a time.
 _MARKS_LISTS = torch.__version__ >= "2.5"
 
@@ -94,6 +97,8 @@ class Optimizer(torch.optim.Optimizer):
                 raise ValueError(
                     f"{option}=True is not supported: the step runs outside PyTorch, on the CPU."
                 )
+        for option in group.keys() & _DEFAULT_OPTIONS.keys() - {"precision"}:
+            raise ValueError(f"{option} is the whole optimizer's, and cannot be set for a group.")
         check_precision(group.get("precision", self.precision), ())
         solver = NativeSolver(self._prototxt(), workers_for(0, self.threads))
         with self._torch_names():
@@ -150,7 +155,11 @@ class Optimizer(torch.optim.Optimizer):
         def take_state(_: torch.optim.Optimizer, saved: dict[str, Any]) -> dict[str, Any]:
             with _plain_tensors():
                 states.update(self._loaded_states(saved))
-            return {**saved, "state": {}}
+            groups = [{k: v for k, v in group.items() if k != "precision"} for group in saved["param_groups"]]
+            for group, live in zip(groups, self.param_groups, strict=False):
+                if "precision" in live:
+                    group["precision"] = live["precision"]
+            return {**saved, "state": {}, "param_groups": groups}
 
         # Between the user's hooks, the state goes around the base class, which would round it to bfloat16.
         with (
@@ -172,9 +181,10 @@ class Optimizer(torch.optim.Optimizer):
         states = {key: state for key, state in saved["state"].items() if key not in members}
         for key, (param, name, group) in members.items():
             if key in saved["state"]:
-                wanted = groups[group].get("precision", self.precision)
+                wanted = self.param_groups[group].get("precision", self.precision)
                 precision: Precision = (wanted or "mixed") if param.dtype == torch.bfloat16 else "fp32"
-                states[param] = _state.loaded(saved["state"][key], param, name, precision, workers)
+                slots = self._slots(self.defaults | groups[group])
+                states[param] = _state.loaded(saved["state"][key], slots, param, name, precision, workers)
         return states
 
     def __getstate__(self) -> dict[str, Any]:
@@ -200,7 +210,8 @@ class Optimizer(torch.optim.Optimizer):
         return torch.get_num_threads() if self.threads is None else self.threads
 
     def _workers(self) -> Workers:
-        elements = sum(param.numel() for group in self.param_groups for param in group["params"])
+        params = (param for group in self.param_groups for param in group["params"])
+        elements = sum(param.numel() for param in params if not torch.nn.parameter.is_lazy(param))
         return workers_for(elements, self._threads(), borrow_openmp=True)
 
     def _prototxt(self) -> str:
@@ -216,10 +227,13 @@ class Optimizer(torch.optim.Optimizer):
         )
 
     def _settings(self, group: Group) -> dict[str, float]:
-        return {
+        settings = {
             name: float(group[key] if isinstance(key, str) else group[key[0]][key[1]])
             for name, key in self._SETTINGS.items()
         }
+        if _ROUNDED_ZERO < settings["base_lr"] < 0:
+            settings["base_lr"] = 0.0
+        return settings
 
     @contextmanager
     def _torch_names(self) -> Iterator[None]:

@@ -163,7 +163,7 @@ class Adagrad(Optimizer):
                 self.state[param] = {"step": torch.zeros((), dtype=torch.float32, device="cpu"), "sum": total}
 
     def _slots(self, group: Group) -> Mapping[str, float]:
-        return {"sum": group["initial_accumulator_value"]}
+        return {"sum": self.defaults["initial_accumulator_value"]}  # torch.optim ignores a group's own.
 
     def share_memory(self) -> None:
         """Moves the sums to shared memory, for Hogwild training."""

@@ -1,6 +1,7 @@
 """A parameter's entry in `optimizer.state`: ordinary tensors, which the solver updates where they are."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
 from typing import Any, TypeAlias
 
 import torch
@@ -55,8 +56,10 @@ def _master_from(param: torch.Tensor, state: State) -> torch.Tensor:
     if MASTER_LOW not in state:
         return param
     joined = _bits(param) + state[MASTER_LOW].to(torch.int32)
-    # A weight that was zeroed from outside would borrow from its sign bit.
-    return torch.where(joined ^ _bits(param) < 0, param.float(), joined.view(torch.float32))
+    # Split rounds a tie away from zero and mixed to even, and would take the weight for an edited one.
+    joined += (joined.view(torch.float32).to(torch.bfloat16) != param) & (state[MASTER_LOW] == -0x8000)
+    master = joined.view(torch.float32)
+    return torch.where(master.isnan(), param.float(), master)  # Its weight was set to zero or infinity.
 
 
 def _low_half_from(param: torch.Tensor, master: torch.Tensor) -> torch.Tensor:
@@ -98,10 +101,15 @@ def complete(
         state.pop(stale, None)
 
 
-def loaded(saved: State, param: torch.Tensor, name: str, precision: Precision, workers: Workers) -> State:
+def loaded(
+    saved: State, slots: Iterable[str], param: torch.Tensor, name: str, precision: Precision, workers: Workers
+) -> State:
     """A copy of a checkpoint's state. torch.optim would cast all of it to the parameter's type."""
-    state = {key: value for key, value in saved.items() if value is not None}
-    keys = [key for key, value in state.items() if key != "step" and isinstance(value, torch.Tensor)]
+    ours = [*slots, *_MASTER_DTYPES]
+    state = {
+        key: value if key in ours else deepcopy(value) for key, value in saved.items() if value is not None
+    }
+    keys = [key for key in ours if key in state]
     check_shapes(state, keys, param, name)
     for key in keys:
         state[key] = zeros_beside(param, dtype_of(key, precision), workers).copy_(state[key])

@@ -1,8 +1,8 @@
 // numagrad's solver for C, and for any language that can call it. Everything works in place on the caller's
 // buffers. No call changes the caller's affinity, OpenMP settings or floating-point mode, and handles stay
 // usable in a forked child. Calls on one handle from several threads take turns.
-#ifndef NUMAGRAD_H_
-#define NUMAGRAD_H_
+#ifndef NUMAGRAD_H
+#define NUMAGRAD_H
 
 // NOLINTBEGIN(modernize-deprecated-headers, modernize-use-using)
 #include <stdbool.h>
@@ -209,4 +209,4 @@ numagrad_status numagrad_op_adam_var_update(numagrad_workers* workers, const num
 #endif
 // NOLINTEND(modernize-deprecated-headers, modernize-use-using)
 
-#endif  // NUMAGRAD_H_
+#endif  // NUMAGRAD_H
