@@ -30,6 +30,14 @@ void RequireSomethingToTrainOn(const Graph& graph, const Origin& origin) {
   }
 }
 
+void AddShare(const PassResult& pass, double passes, PassResult& mean) {
+  mean.loss += pass.loss / passes;
+  for (size_t i = 0; i < pass.outputs.size(); ++i) {
+    std::vector<double>& values = mean.outputs[i].values;
+    for (size_t k = 0; k < values.size(); ++k) values[k] += pass.outputs[i].values[k] / passes;
+  }
+}
+
 double MeanWithLatest(std::vector<double>& recent, double latest, int64_t window) {
   recent.push_back(latest);
   if (std::ssize(recent) > window) recent.erase(recent.begin(), recent.end() - window);
@@ -130,7 +138,7 @@ PassResult MLEngine::RunPass(int64_t position) {
 }
 
 // Rank r takes batches r, r + R and so on of those that one process would read.
-TestReport MLEngine::Test(int net) {
+std::optional<TestReport> MLEngine::Test(int net, FunctionRef<bool()> goes_on) {
   if (exchange_) {
     exchange_->AwaitAllWeights();
     CopyStatisticsOfFirstRank(*model_, ranks_);
@@ -139,7 +147,13 @@ TestReport MLEngine::Test(int net) {
   int64_t& position = state().position.test_samples[net];
   const int64_t batch = test_net(net).graph().batch, passes = run_.tests[net].iterations;
   const int64_t own = CeilDiv(passes - ranks_.rank(), ranks_.size());
-  TestReport report{iteration(), net, nets_[1 + net]->Forward(position + ranks_.rank() * batch, own)};
+  Net& tested = *nets_[1 + net];
+  TestReport report{iteration(), net, tested.Forward(position, 0)};
+  for (int64_t pass = ranks_.rank(); pass < RoundUp(passes, ranks_.size()); pass += ranks_.size()) {
+    if (pass >= ranks_.size() && !goes_on()) return std::nullopt;
+    if (pass < passes)
+      AddShare(tested.Forward(position + pass * batch), static_cast<double>(own), report.result);
+  }
   if (exchange_) CombineResults(static_cast<double>(own), static_cast<double>(passes), ranks_, report.result);
   position += passes * batch;
   return report;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "engine/comm/communicator.h"
@@ -60,8 +61,10 @@ class MLEngine {
   // One iteration. If the loss is not finite, throws Error and updates nothing.
   StepReport Step();
 
-  // One pass of `test_iter` batches.
-  TestReport Test(int net);
+  // One pass of `test_iter` batches. Between them every rank asks `goes_on`, which must answer alike on all;
+  // if it says no, there is no report.
+  std::optional<TestReport> Test(
+      int net, FunctionRef<bool()> goes_on = [] { return true; });
 
   // Runs `job` on rank 0, where it alone may use state(), and gives the other ranks what it changes. With one
   // rank, state() may be used at any time between steps.

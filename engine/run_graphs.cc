@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <sstream>
 #include <unordered_set>
 
@@ -30,6 +31,21 @@ void RequireSameClasses(const std::vector<Graph>& graphs) {
   }
 }
 
+// Weights go by layer name, so a test net that renames a layer would score its filler's values.
+void NoteUntrainedLayers(const RunGraphs& nets, Notices& notices) {
+  const auto untrained = [&](int id) {
+    const ParamInfo& param = nets.table.params()[id];
+    return !param.in_solver && !param.statistic;
+  };
+  for (const Graph& graph : nets.graphs) {
+    for (const Node& node : graph.nodes) {
+      if (std::any_of(node.params.begin(), node.params.end(), untrained))
+        notices.Add(Describe(node.spec) +
+                    ": the training net has no layer of this name, so nothing trains its weights.");
+    }
+  }
+}
+
 }  // namespace
 
 RunGraphs BuildGraphs(const std::vector<NetSpec>& specs, const std::optional<Shape>& stored_shape,
@@ -50,6 +66,7 @@ RunGraphs BuildGraphs(const std::vector<NetSpec>& specs, const std::optional<Sha
   }
   if (!problems.empty()) throw InputError(fmt::format("{}", fmt::join(problems, "\n")));
   RequireSameClasses(nets.graphs);
+  if (specs[0].phase == Phase::kTrain) NoteUntrainedLayers(nets, notices);
   return nets;
 }
 
@@ -68,7 +85,7 @@ MemoryNeed EstimateMemory(const RunGraphs& nets, const SolverConfig* solver, int
       solver == nullptr ? 0 : BytesPerParameter(*solver, {.gradient_sources = ranks == 1 ? domains : 1}).held;
   for (const ParamInfo& param : nets.table.params())
     need.solver += param.in_solver ? held * param.count() / ranks : 0;
-  for (const Graph& graph : nets.graphs) need.activations += Net::Bytes(graph, options);
+  for (const Graph& graph : nets.graphs) need.activations += Net::Bytes(graph, domains, options);
   return need;
 }
 

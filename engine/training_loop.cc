@@ -1,6 +1,7 @@
 #include "engine/training_loop.h"
 
 #include <array>
+#include <utility>
 
 #include "engine/net/stopwatch.h"
 
@@ -15,11 +16,8 @@ class Loop {
 
   Ending Run() {
     Tell(&TrainingObserver::OnStart, engine_);
-    const Ending ending = StepToTheEnd();
-    if (ending == Ending::kCompleted) {
-      if (run_.snapshot.after_train) Save();
-      Test();
-    }
+    const Ending ending = RunToTheEnd();
+    if (ending == Ending::kInterrupted) Save();
     Tell(&TrainingObserver::OnFinish, engine_, ending);
     return ending;
   }
@@ -30,25 +28,32 @@ class Loop {
     for (TrainingObserver* observer : hooks_.observers) (observer->*event)(args...);
   }
 
-  Ending StepToTheEnd() {
+  Ending RunToTheEnd() {
     stopwatch_.Lap();
     while (engine_.iteration() < run_.max_iter) {
-      if (IsDue(engine_.iteration(), run_.test_interval) &&
-          (engine_.iteration() > 0 || run_.test_initialization))
-        Test();
+      const bool tests = IsDue(engine_.iteration(), run_.test_interval) &&
+                         (engine_.iteration() > 0 || run_.test_initialization);
+      if (tests && !Test()) return Ending::kInterrupted;
       Step();
-      const Interruption request = Poll();
-      if (request.save || IsDue(engine_.iteration(), run_.snapshot.interval)) Save();
-      if (request.stop) return Ending::kInterrupted;
+      Vouch();
+      if (!GoesOn()) return Ending::kInterrupted;
+      if (std::exchange(save_requested_, false) || IsDue(engine_.iteration(), run_.snapshot.interval)) Save();
     }
-    return Ending::kCompleted;
+    if (run_.snapshot.after_train) Save();
+    Vouch();
+    return Test() ? Ending::kCompleted : Ending::kInterrupted;
   }
 
-  Interruption Poll() {
+  bool GoesOn() {
     const Interruption own = hooks_.poll ? hooks_.poll() : Interruption{};
     std::array votes = {own.save ? 1.0 : 0.0, own.stop ? 1.0 : 0.0};
     engine_.ranks().Sum(votes);
-    return {.save = votes[0] > 0, .stop = votes[1] > 0};
+    save_requested_ |= votes[0] > 0;
+    return votes[1] == 0;
+  }
+
+  void Vouch() const {
+    if (hooks_.vouch) hooks_.vouch();
   }
 
   void Step() {
@@ -62,9 +67,20 @@ class Loop {
     seconds_ = 0;
   }
 
-  void Test() {
-    for (int net = 0; net < std::ssize(run_.tests); ++net) Tell(&TrainingObserver::OnTest, engine_.Test(net));
+  // False if the run is to stop. The tests then count as not begun, and a resume repeats them.
+  bool Test() {
+    std::vector<int64_t>& positions = engine_.state().position.test_samples;
+    const std::vector<int64_t> before = positions;
+    for (int net = 0; net < std::ssize(run_.tests); ++net) {
+      const std::optional<TestReport> report = engine_.Test(net, [&] { return GoesOn(); });
+      if (!report) {
+        positions = before;
+        return false;
+      }
+      Tell(&TrainingObserver::OnTest, *report);
+    }
     stopwatch_.Lap();
+    return true;
   }
 
   void Save() {
@@ -80,6 +96,7 @@ class Loop {
   const RunSpec& run_;
   const TrainingHooks& hooks_;
   int64_t saved_at_ = -1;
+  bool save_requested_ = false;
   Stopwatch stopwatch_;
   int64_t samples_ = 0;  // Since the last display, as are the seconds.
   double seconds_ = 0;

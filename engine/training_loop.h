@@ -12,14 +12,17 @@ namespace numagrad {
 // What the world outside asks of a run, as signals do.
 struct Interruption {
   bool save = false;
-  bool stop = false;
+  bool stop = false;  // Saves first.
 };
 
 struct TrainingHooks {
   // Writes a snapshot, and returns its files. Set on all ranks or on none, and called on rank 0.
   std::function<std::vector<std::filesystem::path>()> save;
 
-  // Asked after every step. All ranks do what any is asked to.
+  // Called on every rank where it is set, once the last snapshot has led to a finite loss or ends the run.
+  std::function<void()> vouch;
+
+  // Asked after every step and test batch. All ranks do what any is asked to.
   std::function<Interruption()> poll;
 
   std::vector<TrainingObserver*> observers;

@@ -31,4 +31,8 @@ std::vector<std::filesystem::path> Checkpointer::Save() {
   return writer_->Save();
 }
 
+void Checkpointer::Vouch() {
+  if (writer_) writer_->Vouch();
+}
+
 }  // namespace numagrad

@@ -26,6 +26,9 @@ class Checkpointer {
 
   std::vector<std::filesystem::path> Save();
 
+  // As SnapshotWriter's.
+  void Vouch();
+
  private:
   Notices& notices_;
   std::vector<std::filesystem::path> weights_;

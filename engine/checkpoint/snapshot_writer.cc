@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <system_error>
+#include <utility>
 
 #include "engine/checkpoint/caffe_file.h"
 #include "engine/checkpoint/caffemodel_writer.h"
@@ -72,16 +73,21 @@ std::vector<std::filesystem::path> SnapshotWriter::Save() {
 
   if (run_.snapshot.keep > 0) {
     if (history_.empty() || history_.back() != iteration) history_.push_back(iteration);
-    Prune();
+    Prune(std::max<int64_t>(run_.snapshot.keep, 2));
+    unproven_ = true;
   }
   if (model) return {snapshot.path(), model->path()};
   return {snapshot.path()};
 }
 
-void SnapshotWriter::Prune() {
+void SnapshotWriter::Vouch() {
+  if (std::exchange(unproven_, false)) Prune(run_.snapshot.keep);
+}
+
+void SnapshotWriter::Prune(int64_t keep) {
   // A file of an iteration that both runs have passed may be the other's newest.
   if (folder_->HasOtherWriter()) return;
-  while (std::ssize(history_) > run_.snapshot.keep) {
+  while (std::ssize(history_) > keep) {
     for (const std::string_view extension : {checkpoint::kCaffemodel, checkpoint::kSafetensors}) {
       std::error_code error;
       std::filesystem::remove(SnapshotPath(run_.snapshot.prefix, history_.front(), extension), error);

@@ -39,14 +39,19 @@ class SnapshotWriter {
   // snapshots then stay as they were.
   std::vector<std::filesystem::path> Save();
 
+  // Says that the newest is worth resuming from. Its weights may be finite and still give no finite loss, so
+  // until then the one before it stays.
+  void Vouch();
+
  private:
-  void Prune();
+  void Prune(int64_t keep);
 
   const RunSpec& run_;
   TrainingState& state_;
   Notices& notices_;
   std::unique_ptr<checkpoint::SnapshotFolder> folder_;
   bool writes_caffemodel_ = true;
+  bool unproven_ = false;
   std::vector<int64_t> history_;  // The iterations that this run saved or continues from, oldest first.
 };
 

@@ -1,5 +1,7 @@
 #include <fmt/format.h>
 
+#include <utility>
+
 #include "engine/cli/command.h"
 #include "engine/cli/output_file.h"
 #include "engine/data/caffe_formats.h"
@@ -37,6 +39,8 @@ class ConvertCommand final : public Command {
         {"INPUT", "LIST|FOLDER|LMDB", "Lines of \"path label\", a folder for each class, or a database",
          &input_, true},
         {"LMDB", "FOLDER", "The database to make; leave it out to compute only the mean", &database_},
+        {"CAFFE_LMDB", "FOLDER", "The same, in Caffe's form ROOT LIST LMDB", &third_},
+        {"--backend", "KIND", "Accepted for Caffe's scripts", &backend_, false, {"lmdb"}},
         {"--mean-file", "FILE", "Write the mean image as a .binaryproto", &mean_file_},
         {"--root", "FOLDER", "Put this in front of a list's paths", &options_.input.root_folder},
         {"--resize_height", "N", "Resize every image to this height", &transform.resize_height},
@@ -73,6 +77,7 @@ class ConvertCommand final : public Command {
 
  private:
   void ResolveOptions(Notices& notices) {
+    if (!third_.empty()) options_.input.root_folder = std::exchange(input_, std::exchange(database_, third_));
     if (database_.empty() && mean_file_.empty())
       throw InputError("Name a database to make, a --mean-file, or both.");
     const Transform& transform = options_.input.transform;
@@ -114,7 +119,7 @@ class ConvertCommand final : public Command {
   }
 
   ConvertOptions options_;
-  std::string input_, database_, mean_file_, encoding_;
+  std::string input_, database_, third_, backend_, mean_file_, encoding_;
   bool gray_ = false;
   int64_t seed_ = 1;
   int threads_ = 0;

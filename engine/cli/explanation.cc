@@ -4,6 +4,7 @@
 
 #include "engine/cli/json_output.h"
 #include "engine/layers/layout.h"
+#include "engine/report/outputs_text.h"
 #include "solver/numa/describe.h"
 
 namespace numagrad {
@@ -47,15 +48,15 @@ void PrintNet(const Graph& graph) {
                              tops);
   };
   std::cout << fmt::format("{} net{}: batch {}, {:.1f} million multiply-adds a sample forward\n",
-                           PhaseName(graph.phase), graph.name.empty() ? "" : " \"" + graph.name + '"',
+                           PhaseName(graph.phase), graph.name.empty() ? "" : fmt::format(" {:?}", graph.name),
                            graph.batch, MultiplyAddsASample(graph) / 1e6);
   row("Layer", "Type", "Parameters", "Tops");
   for (const Node& node : graph.nodes) {
     std::vector<std::string> tops;
     for (const int top : node.tops)
-      tops.push_back(graph.blobs[top].name + ": " + ToString(graph.blobs[top].shape));
+      tops.push_back(PrintableName(graph.blobs[top].name) + ": " + ToString(graph.blobs[top].shape));
     const int64_t weights = WeightCount(node);
-    row(node.spec.name, node.spec.type, weights > 0 ? std::to_string(weights) : "",
+    row(PrintableName(node.spec.name), node.spec.type, weights > 0 ? std::to_string(weights) : "",
         fmt::format("{}", fmt::join(tops, ", ")));
   }
   std::cout << '\n';
@@ -104,7 +105,7 @@ void PrintAsText(const Explanation& explanation) {
     for (const auto& [iteration, rate] : explanation.rates)
       std::cout << fmt::format("  rate at {:>9}: {:.6g}\n", iteration, rate);
   }
-  std::cout << "No problem found.\n";
+  std::cout << "No problem found in the files.\n";
 }
 
 void PrintAsJson(const Explanation& explanation) {

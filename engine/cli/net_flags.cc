@@ -36,6 +36,13 @@ std::optional<Shape> ParseInputShape(const std::string& text) {
   return shape;
 }
 
+std::vector<std::string> SplitStages(const std::string& text) {
+  std::vector<std::string> stages;
+  std::istringstream names(text);
+  for (std::string name; std::getline(names, name, ',');) stages.push_back(name);
+  return stages;
+}
+
 std::vector<Flag> KernelFlags::After(std::vector<Flag> own) {
   own.insert(
       own.end(),
@@ -89,8 +96,7 @@ NetSpec ModelFlags::Load(Phase default_phase, Notices& notices) const {
   if (!gpu_.empty()) notices.Add("--gpu is ignored: numagrad runs on the CPU.");
   NetSelection selection{.phase = default_phase, .level = level_};
   if (phase_given()) selection.phase = phase_ == "TRAIN" ? Phase::kTrain : Phase::kTest;
-  std::istringstream stages(stages_);
-  for (std::string stage; std::getline(stages, stage, ',');) selection.stages.push_back(stage);
+  selection.stages = SplitStages(stages_);
   return LoadNet(model_, selection, notices);
 }
 

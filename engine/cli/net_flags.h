@@ -13,6 +13,9 @@ namespace numagrad {
 // The value of --input-shape, if it was given. Throws InputError.
 std::optional<Shape> ParseInputShape(const std::string& text);
 
+// The value of --stage.
+std::vector<std::string> SplitStages(const std::string& text);
+
 // The flags that say how layers are computed.
 class KernelFlags {
  public:

@@ -38,6 +38,15 @@ PassResult Score(Net& net, int64_t iterations) {
   return net.Forward(0, iterations, [&](int64_t done) { meter.Update(done); });
 }
 
+void SayWhatIsLeftOut(const Graph& graph, Notices& notices) {
+  for (const int blob : graph.Outputs()) {
+    if (Count(graph.blobs[blob].shape) <= Net::kMaxReportedValues) continue;
+    notices.Add(fmt::format(
+        "The output {:?} has over {} values, and is left out. `numagrad predict --output` writes it.",
+        graph.blobs[blob].name, Net::kMaxReportedValues));
+  }
+}
+
 class TestCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
@@ -57,6 +66,7 @@ class TestCommand final : public Command {
     RequireData(lone.net().graph());
     LoadWeights(SplitWeightFiles(weights_), lone.model(), notices);
     SayWhatIsCovered(lone.net().graph(), iterations_, notices);
+    SayWhatIsLeftOut(lone.net().graph(), notices);
     Print(Score(lone.net(), iterations_));
   }
 

@@ -1,11 +1,13 @@
 #include <fmt/format.h>
 
+#include "engine/checkpoint/weights.h"
 #include "engine/cli/command.h"
 #include "engine/cli/json_output.h"
 #include "engine/cli/machine_flags.h"
 #include "engine/cli/net_flags.h"
 #include "engine/lone_net.h"
 #include "engine/net/stopwatch.h"
+#include "engine/report/outputs_text.h"
 #include "engine/report/progress.h"
 
 namespace numagrad {
@@ -46,8 +48,8 @@ void PrintTimingTable(const NetTiming& timing) {
   size_t width = 5;
   for (const LayerTiming& layer : timing.layers) width = std::max(width, layer.name.size());
   const auto row = [&](const LayerTiming& layer) {
-    std::cout << fmt::format("{:<{}}  {:<16}{:>11.3f}{:>13.3f}{:>7.1f}%  {}\n", layer.name, width, layer.type,
-                             layer.forward, layer.backward,
+    std::cout << fmt::format("{:<{}}  {:<16}{:>11.3f}{:>13.3f}{:>7.1f}%  {}\n", PrintableName(layer.name),
+                             width, layer.type, layer.forward, layer.backward,
                              100 * (layer.forward + layer.backward) / timing.total, layer.kernel);
   };
   std::cout << fmt::format("{:<{}}  {:<16}{:>11}{:>13}{:>8}  {}\n", "Layer", width, "Type", "Forward ms",
@@ -80,6 +82,7 @@ class TimeCommand final : public Command {
  public:
   std::vector<Flag> Flags() override {
     return kernels_.After(machine_.After(model_.Before({
+        {"--weights", "FILE", "Weights to load, in place of the fillers' values", &weights_},
         {"--iterations", "N", "Batches to time; default: 50", &iterations_, false, {}, 1},
         {"--json", "", "Print JSON", &json_},
     })));
@@ -91,6 +94,7 @@ class TimeCommand final : public Command {
     const PlacementOptions placement = machine_.Resolve(topology, nullptr, notices).placement;
     Teams teams(std::move(topology), placement, notices);
     LoneNet lone(spec, teams, kernels_.Resolve(spec.asks_for_bf16), notices);
+    if (!weights_.empty()) LoadWeights(SplitWeightFiles(weights_), lone.model(), notices);
     NetTiming timing;
     teams.RunOnFirstRoot([&] { timing = TimeNet(lone.net(), iterations_); });
     if (json_) return PrintJson(TimingJson(timing, iterations_));
@@ -101,6 +105,7 @@ class TimeCommand final : public Command {
   ModelFlags model_;
   MachineFlags machine_;
   KernelFlags kernels_;
+  std::string weights_;
   int64_t iterations_ = 50;
   bool json_ = false;
 };

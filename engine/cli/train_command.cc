@@ -1,3 +1,5 @@
+#include <fmt/format.h>
+
 #include <optional>
 
 #include "engine/checkpoint/checkpointer.h"
@@ -55,6 +57,8 @@ class TrainCommand final : public Command {
          {},
          1},
         {"--no-overlap", "", "Under MPI, send nothing while layers compute", &no_overlap_},
+        {"--stage", "NAMES", "The training net's stages, separated by commas", &stages_},
+        {"--level", "N", "The training net's level", &level_},
         {"--gpu", "IDS", "Accepted for Caffe's scripts; the CPU is used", &gpu_},
     })));
   }
@@ -76,6 +80,9 @@ class TrainCommand final : public Command {
     ranks.Together([&] {
       RunRequest request = run_.Request(notices);
       request.ranks = ranks.size();
+      if (!stages_.empty() || level_ != 0)
+        request.overrides.push_back(fmt::format("train_state={{ stage: [{:?}] level: {} }}",
+                                                fmt::join(SplitStages(stages_), ", "), level_));
       run = LoadRun(request, notices);
       topology = Topology::Detect();
       settings = machine_.Resolve(*topology, &run, notices);
@@ -113,6 +120,7 @@ class TrainCommand final : public Command {
       checkpointer->Start(engine.run(), engine.state());
       report = MakeRunReport({.metrics = metrics_, .tensorboard = tensorboard_}, rank.notices());
       hooks.observers.push_back(report.get());
+      hooks.vouch = [&] { checkpointer->Vouch(); };
     });
     rank.Introduce(engine.teams().plan());
     Train(engine, hooks);
@@ -135,7 +143,8 @@ class TrainCommand final : public Command {
   StartRequest start_;
   int64_t bucket_values_ = 0;
   bool no_overlap_ = false;
-  std::string metrics_, tensorboard_, gpu_;
+  std::string metrics_, tensorboard_, stages_, gpu_;
+  int level_ = 0;
   std::string sigint_effect_ = "stop", sighup_effect_ = "snapshot";
 };
 

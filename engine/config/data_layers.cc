@@ -112,6 +112,9 @@ DataOptions ReadGxmSource(const LayerReader& in, DataFormat format, std::string_
       in, p,
       {"train_source", "test_source", "train_data_info", "test_data_info", "train_list", "test_list",
        "num_train_files", "num_test_files", "image_xform_param", "data_type", "backend", "root_folder"});
+  if (in.layer().has_transform_param())
+    in.Report(in.layer(), "transform_param",
+              "GxM's data nodes take image_xform_param, and no transform_param.");
   const bool train = in.net_phase() == Phase::kTrain;
   const std::string source = GxmField(in, list.empty() ? "source" : list);
   const auto& xform = p.image_xform_param();

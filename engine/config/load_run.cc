@@ -244,7 +244,9 @@ class RunReader {
 
   void ReadSnapshots() {
     SnapshotSpec& snapshot = run_.snapshot;
-    const bool each_epoch = !solver_.has_snapshot() && solver_.has_checkpoint_dir();
+    // An override of snapshot_prefix takes checkpoint_dir's place.
+    const bool each_epoch = !solver_.has_snapshot() && (solver_.has_checkpoint_dir() ||
+                                                        (RunsByEpochs() && solver_.has_snapshot_prefix()));
     snapshot.interval = each_epoch ? run_.epoch_iterations : Count("snapshot", solver_.snapshot());
     snapshot.after_train = solver_.snapshot_after_train();
     snapshot.keep = Count("snapshot_keep", solver_.snapshot_keep());

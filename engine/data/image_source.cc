@@ -129,9 +129,11 @@ std::unique_ptr<Source> OpenList(const std::filesystem::path& list, const std::s
     if (entries.empty() && headings.size() < kMaxHeadingLines && IsHeading(row, list, root, syntax.numbers)) {
       headings.push_back(fmt::format("{}:{}: {:?} names no file, and is taken for a heading.", list.string(),
                                      number, line.substr(0, 200)));
+    } else if (line.starts_with('#') && IsHeading(row, list, root, syntax.numbers)) {
+      return;
     } else if (row.numbers.size() == syntax.numbers) {
       entries.emplace_back(syntax.entry(row)).line = number;
-    } else if (!line.starts_with('#')) {
+    } else {
       throw InputError(fmt::format("expected \"{}\", with a number as the label, but found {:?}.",
                                    syntax.columns, line.substr(0, 200)));
     }

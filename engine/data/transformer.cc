@@ -127,8 +127,8 @@ Shape TransformedShape(const Transform& t, const Shape& stored) {
   Shape shape = ResizedShape(t, stored);
   for (const int axis : {1, 2}) shape[axis] += 2 * t.pad;
   CheckSampleShape(shape);
-  const Shape cropped = {shape[0], t.crop_height > 0 ? t.crop_height : shape[1],
-                         t.crop_width > 0 ? t.crop_width : shape[2]};
+  Shape cropped = {shape[0], t.crop_height > 0 ? t.crop_height : shape[1],
+                   t.crop_width > 0 ? t.crop_width : shape[2]};
   if (cropped[1] > shape[1] || cropped[2] > shape[2]) {
     throw InputError(
         fmt::format("a crop of {}x{} does not fit in a sample of {}x{}. Crop less, or resize or pad.",

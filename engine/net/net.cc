@@ -31,15 +31,20 @@ int64_t SliceStart(const Graph& graph, int blob, const Replica& replica) {
 
 }  // namespace
 
-size_t Net::Bytes(const Graph& graph, const NetOptions& options) {
+size_t Net::Bytes(const Graph& graph, int domains, const NetOptions& options) {
   size_t bytes = MemoryPlan(Prepared(graph, options), graph.batch, {}, options.reuse_memory).bytes();
+  int64_t largest_filters = 0;
   for (const Node& node : graph.nodes) {
+    if (std::holds_alternative<ConvolutionOptions>(node.spec.options))
+      largest_filters = std::max(largest_filters, Count(node.signature.params[0].shape));
     if (!std::holds_alternative<DataOptions>(node.spec.options)) continue;
     std::vector<Shape> samples;
     for (const Shape& top : node.signature.tops) samples.emplace_back(top.begin() + 1, top.end());
     bytes += Feed::Bytes(samples, node.signature.tops[0][0]);
   }
-  return bytes;
+  // The largest workspace is a kernel's copy of its filters, which Winograd's transform makes four times as
+  // large.
+  return bytes + domains * FloatBytes(4 * largest_filters);
 }
 
 Net::Net(Graph graph, Model& model, Teams& teams, const NetOptions& options, RandomKey key,

@@ -33,8 +33,8 @@ class Net {
  public:
   static constexpr int64_t kMaxReportedValues = 1000;
 
-  // What the replicas would allocate together, layers' workspaces aside.
-  static size_t Bytes(const Graph& graph, const NetOptions& options);
+  // About what the replicas would allocate together.
+  static size_t Bytes(const Graph& graph, int domains, const NetOptions& options);
 
   // `model` and `teams` must outlive the net.
   Net(Graph graph, Model& model, Teams& teams, const NetOptions& options, RandomKey key, const Ranks& ranks,

@@ -17,15 +17,38 @@ namespace {
 
 bool IsSource(const LayerSpec& layer) { return layer.bottoms.empty(); }
 
-// A file may give its only data layer to the TRAIN phase.
+// A file may give its only data layer, or its only loss, to the TRAIN phase.
 NetSpec LoadForInference(FunctionRef<NetSpec(Phase)> load) {
   NetSpec net = load(Phase::kTest);
-  if (std::none_of(net.layers.begin(), net.layers.end(), IsSource)) {
+  const auto has = [&](const auto& wanted) {
+    return std::any_of(net.layers.begin(), net.layers.end(), wanted);
+  };
+  if (!has(IsSource)) {
     std::vector<LayerSpec> sources = load(Phase::kTrain).layers;
     std::erase_if(sources, std::not_fn(IsSource));
     net.layers.insert(net.layers.begin(), sources.begin(), sources.end());
   }
+  const auto scores = [](const LayerSpec& layer) { return layer.type == "Accuracy"; };
+  if (has(IsLoss) || !has(scores)) return net;
+  for (const LayerSpec& layer : load(Phase::kTrain).layers) {
+    if (IsLoss(layer) && HasBlob(net, layer.bottoms[0])) net.layers.push_back(layer);
+  }
   return net;
+}
+
+// Labels count the training data's class folders, whatever the test data has.
+std::vector<std::string> TrainingClassNames(FunctionRef<NetSpec(Phase)> load) {
+  try {
+    for (const LayerSpec& layer : load(Phase::kTrain).layers) {
+      const auto* data = std::get_if<DataOptions>(&layer.options);
+      Notices of_training;
+      if (data != nullptr && data->format == DataFormat::kImageFolder)
+        return DataSet(*data, layer.tops, of_training).ClassNames();
+    }
+  } catch (const InputError&) {
+    // A model is often used far from its data.
+  }
+  return {};
 }
 
 // What a layer without bottoms gives.
@@ -33,6 +56,7 @@ struct SourceTops {
   std::vector<Shape> shapes;  // With the batch, before the transform.
   Transform transform;        // Of the first.
   std::vector<std::string> class_names;
+  bool sizes_vary = false;  // Images were cropped as they came.
 };
 
 // The shape of stored images, as far as a transform that decides their size needs it.
@@ -49,6 +73,9 @@ SourceTops DataTops(const LayerSpec& layer, const DeployOptions& options, Notice
   SourceTops tops{.shapes = std::vector<Shape>(layer.tops.size()), .transform = data.transform};
   std::optional<Shape> stored = ShapeFromTransform(data);
   if (!stored) stored = options.input_shape ? options.input_shape : data.stored;
+  const Transform& t = tops.transform;
+  const bool of_files = data.format == DataFormat::kImageList || data.format == DataFormat::kImageFolder;
+  tops.sizes_vary = of_files && t.crop_height > 0 && t.mean_file.empty() && !options.input_shape;
   // A model is often used far from its data, so that is opened only for what nothing else tells.
   if (!stored || data.format == DataFormat::kImageFolder || data.format == DataFormat::kHdf5) {
     try {
@@ -60,6 +87,8 @@ SourceTops DataTops(const LayerSpec& layer, const DeployOptions& options, Notice
       tops.class_names = set.ClassNames();
       if (!stored) stored = set.stored_shape();
     } catch (const InputError& error) {
+      std::error_code ignored;
+      if (!stored && exists(t.mean_file, ignored)) stored = ReadMeanFile(t.mean_file).shape;
       if (!stored && !options.input_guess) {
         throw InputError(fmt::format("{}\nThe data is needed only for its shape: give --input-shape C,H,W.",
                                      error.what()));
@@ -90,8 +119,9 @@ SourceTops TopsOf(const LayerSpec& layer, const DeployOptions& options, Notices&
   return tops;
 }
 
-Preprocessor MakePreprocessor(Transform transform, const Shape& stored, const DeployOptions& options,
+Preprocessor MakePreprocessor(const SourceTops& tops, const Shape& stored, const DeployOptions& options,
                               Notices& notices) {
+  Transform transform = tops.transform;
   if (!options.preprocess) return {{}, TransformedShape(transform, stored), notices};
   if (!options.mean.empty() || !options.mean_file.empty()) {
     transform.mean = options.mean;
@@ -106,7 +136,7 @@ Preprocessor MakePreprocessor(Transform transform, const Shape& stored, const De
     if (mean[0] == stored[0] && mean[1] >= stored[1] && mean[2] >= stored[2])
       return {transform, mean, notices};
   }
-  return {transform, stored, notices};
+  return {transform, stored, notices, tops.sizes_vary && transform.mean_file.empty()};
 }
 
 }  // namespace
@@ -120,6 +150,8 @@ DeployNet::DeployNet(FunctionRef<NetSpec(Phase)> load, const DeployOptions& opti
     outputs_.erase(outputs_.begin(), outputs_.end() - 1);
   }
   ReplaceSources(options, notices);
+  if (std::vector<std::string> names = TrainingClassNames(load); !names.empty())
+    class_names_ = std::move(names);
   FreeTheBatch();
 }
 
@@ -147,8 +179,7 @@ void DeployNet::ReplaceSources(const DeployOptions& options, Notices& notices) {
         throw InputError(Describe(layer) + ": an input needs an axis for its samples.");
       const Shape stored(tops.shapes[i].begin() + 1, tops.shapes[i].end());
       Preprocessor preprocessor = InContext(Describe(layer), [&] {
-        return i == 0 ? MakePreprocessor(tops.transform, stored, own, notices)
-                      : Preprocessor({}, stored, notices);
+        return i == 0 ? MakePreprocessor(tops, stored, own, notices) : Preprocessor({}, stored, notices);
       });
       Shape shape = preprocessor.shape();
       shape.insert(shape.begin(), tops.shapes[i][0]);

@@ -27,9 +27,10 @@ bool FitsShape(Shape given, Shape wanted) {
 
 }  // namespace
 
-Preprocessor::Preprocessor(Transform transform, Shape stored, Notices& notices)
+Preprocessor::Preprocessor(Transform transform, Shape stored, Notices& notices, bool sizes_vary)
     : transform_(WithoutRandomness(std::move(transform))),
       stored_(std::move(stored)),
+      sizes_vary_(sizes_vary),
       transformer_(transform_, stored_, notices),
       scale_(shape().empty() ? 1 : shape()[0], transform_.scale.empty() ? 1 : transform_.scale[0]),
       offset_(Count(shape())) {
@@ -70,7 +71,9 @@ void Preprocessor::Decode(Sample& sample, Sample& spare) const {
   DecodeImage(sample.bytes, stored_[0], spare);
   const bool resizes =
       transform_.shorter_side > 0 || (transform_.resize_height > 0 && transform_.resize_width > 0);
-  if (resizes || spare.shape == stored_) return std::swap(sample, spare);
+  const bool crops = sizes_vary_ && spare.shape[1] + 2 * transform_.pad >= shape()[1] &&
+                     spare.shape[2] + 2 * transform_.pad >= shape()[2];
+  if (resizes || crops || spare.shape == stored_) return std::swap(sample, spare);
   ResizeImage(spare, {0, 0, spare.shape[1], spare.shape[2]}, stored_[1], stored_[2], Filter::kLinear, sample);
 }
 

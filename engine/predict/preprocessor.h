@@ -13,8 +13,8 @@ namespace numagrad {
 // A data layer's transform without its randomness, for samples that come from elsewhere.
 class Preprocessor {
  public:
-  // `stored` is the shape of the samples that the layer read. Throws InputError.
-  Preprocessor(Transform transform, Shape stored, Notices& notices);
+  // `stored` is the shape of the samples that the layer read, unless `sizes_vary`. Throws InputError.
+  Preprocessor(Transform transform, Shape stored, Notices& notices, bool sizes_vary = false);
 
   const Shape& shape() const { return transformer_.shape(); }
 
@@ -23,8 +23,8 @@ class Preprocessor {
   const std::vector<float>& offset() const { return offset_; }
 
   // Writes Count(shape()) values, channels last, and overwrites both samples. An image file is decoded, and
-  // resized to the stored size if the transform does not resize. An array has the stored shape or shape(), or
-  // is flat. Throws InputError.
+  // resized to the stored size if the transform neither resizes nor crops any size. An array has the stored
+  // shape or shape(), or is flat. Throws InputError.
   void Apply(Sample& sample, float* out, Sample& spare) const;
 
  private:
@@ -33,6 +33,7 @@ class Preprocessor {
 
   Transform transform_;
   Shape stored_;
+  bool sizes_vary_;
   Transformer transformer_;
   std::vector<float> scale_, offset_;
 };

@@ -10,17 +10,9 @@
 namespace numagrad {
 namespace {
 
-bool IsLoss(const LayerSpec& layer) { return layer.type.ends_with("Loss") && !layer.bottoms.empty(); }
-
 bool NeedsLabels(const LayerSpec& layer) { return IsLoss(layer) || layer.type == "Accuracy"; }
 
 float LossWeight(const LayerSpec& layer) { return layer.loss_weights.empty() ? 1 : layer.loss_weights[0]; }
-
-bool HasBlob(const NetSpec& net, const std::string& name) {
-  return std::any_of(net.layers.begin(), net.layers.end(), [&](const LayerSpec& layer) {
-    return std::find(layer.tops.begin(), layer.tops.end(), name) != layer.tops.end();
-  });
-}
 
 // Appends the activation that a loss holds, if it holds one, and returns the prediction's name.
 std::string AppendPrediction(const LayerSpec& loss, std::string name, NetSpec& net) {
@@ -59,6 +51,14 @@ std::vector<std::string> UnreadBlobs(const NetSpec& net) {
 }
 
 }  // namespace
+
+bool IsLoss(const LayerSpec& layer) { return layer.type.ends_with("Loss") && !layer.bottoms.empty(); }
+
+bool HasBlob(const NetSpec& net, const std::string& name) {
+  return std::any_of(net.layers.begin(), net.layers.end(), [&](const LayerSpec& layer) {
+    return std::find(layer.tops.begin(), layer.tops.end(), name) != layer.tops.end();
+  });
+}
 
 std::vector<std::string> ReplaceLosses(NetSpec& net) {
   std::vector<LayerSpec> losses;

@@ -8,6 +8,9 @@
 
 namespace numagrad {
 
+bool IsLoss(const LayerSpec& layer);
+bool HasBlob(const NetSpec& net, const std::string& name);
+
 // Removes the losses and accuracies, and returns the net's predictions. Those are what its heaviest losses
 // judge, after the softmax or sigmoid that they hold; without a loss, the blobs that no layer reads.
 std::vector<std::string> ReplaceLosses(NetSpec& net);

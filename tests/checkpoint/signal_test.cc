@@ -43,6 +43,18 @@ TEST_P(StoppingSignal, FinishesTheStepSavesAndExits) {
 
 INSTANTIATE_TEST_SUITE_P(Signals, StoppingSignal, ::testing::Values(SIGINT, SIGTERM));
 
+TEST_F(Signals, ALongTestIsCutShortAndCountsAsNotBegun) {
+  const Arguments endless = {"test_interval=3", "test_initialization=false", "display=1",
+                             "test_iter=1000000000"};
+  Process process(TrainingFolder::Command(endless), folder_.dir().path());
+  WaitUntil([&] { return process.err().find("iter 2/") != std::string::npos; });
+  kill(process.pid(), SIGTERM);
+  ASSERT_THAT(process.Wait(), Succeeded());
+  const TrainingFolder unbroken;
+  ASSERT_THAT(unbroken.Train({"test_interval=3", "test_initialization=false", "snapshot=3"}), Succeeded());
+  EXPECT_TRUE(folder_.Snapshot(3) == unbroken.Snapshot(3));
+}
+
 TEST_F(Signals, SighupSavesAndGoesOn) {
   Start({"snapshot_after_train=false"});
   Send(SIGHUP);

@@ -122,12 +122,22 @@ TEST_F(Snapshot, KeepsTheLastOfItsOwnAndLeavesLaterOnesAlone) {
                           "run_iter_4.safetensors", "run_iter_50.caffemodel", "run_iter_50.safetensors"));
 }
 
+TEST_F(Snapshot, TheLastGoodOneStaysUntilTheNewestIsVouchedFor) {
+  run.snapshot.keep = 1;
+  SaveAt(1);
+  state.Scramble(2);
+  SnapshotWriter writer(run, state, notices);
+  writer.Save();
+  EXPECT_EQ(Files().size(), 4);
+  writer.Vouch();
+  EXPECT_THAT(Files(), ElementsAre("run_iter_2.caffemodel", "run_iter_2.safetensors"));
+}
+
 TEST_F(Snapshot, NothingIsDeletedWhileAnotherRunSharesThePrefix) {
   run.snapshot.keep = 1;
   const SnapshotWriter other(run, state, notices);
-  SaveAt(1);
-  SaveAt(2);
-  EXPECT_EQ(Files().size(), 4);
+  for (const int iteration : {1, 2, 3}) SaveAt(iteration);
+  EXPECT_EQ(Files().size(), 6);
   EXPECT_THAT(heard, Contains(HasSubstr("Another run is writing snapshots")));
 }
 

@@ -103,7 +103,7 @@ class OnRanks : public ::testing::TestWithParam<int> {
       ExpectClose(got.update.gradient_norm.value_or(0), want.update.gradient_norm.value_or(0));
       ExpectSameOutputs(got.outputs, want.outputs);
       if (step % 2 == 0) continue;
-      ExpectSameOutputs(shared.engine.Test(0).result.outputs, lone.engine.Test(0).result.outputs);
+      ExpectSameOutputs(shared.engine.Test(0)->result.outputs, lone.engine.Test(0)->result.outputs);
       ExpectSameBitsEverywhere(shared);
     }
     EXPECT_THAT(shared.Weights(), ::testing::Pointwise(::testing::FloatNear(5e-5f), lone.Weights()));
@@ -292,7 +292,7 @@ TEST_P(OnRanks, ASnapshotResumesToEqualBits) {
     to.VisitState([&] { RestoreSnapshot(file, to.run(), to.state(), resumed.notices); });
 
     for (int step = 0; step < 2; ++step) EXPECT_EQ(to.Step().loss, from.Step().loss);
-    EXPECT_EQ(to.Test(0).result.loss, from.Test(0).result.loss);
+    EXPECT_EQ(to.Test(0)->result.loss, from.Test(0)->result.loss);
     EXPECT_EQ(resumed.Weights(), unbroken.Weights());
   }
 }

@@ -18,6 +18,12 @@ TEST(OldLayers, EnumTypesAndMultiplierListsMeanTheSameAsNewOnes) {
   EXPECT_THAT(NetRefusal("layer { type: 'ReLU' } layers { type: RELU }"), HasSubstr("both layer and layers"));
 }
 
+TEST(Gxm, CaffesTransformIsRefusedOnADataNode) {
+  EXPECT_THAT(NetRefusal(R"(node { type: "LMDBData" top: "x" top: "y" transform_param { scale: 2 }
+                                   data_param { train_source: "a" batch_size: 1 } })"),
+              HasSubstr("image_xform_param"));
+}
+
 TEST(Gxm, NodesOfOneNameGetOutputsOfTheirOwn) {
   const std::string node = R"(node { name: "a" type: "Accuracy" bottom: "x" bottom: "y" })";
   EXPECT_THAT(Wiring(NetOf(node + node)), ElementsAre("a=Accuracy(x,y)>a", "a=Accuracy(x,y)>a:2"));

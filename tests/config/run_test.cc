@@ -114,6 +114,10 @@ TEST_F(LoadedRun, GxmEpochsBecomeIterationsOfAllRanksBatches) {
   EXPECT_EQ(run.snapshot.prefix, "weights/solver");
   EXPECT_TRUE(run.snapshot.resume);
 
+  request_.overrides = {"snapshot_prefix=mine"};
+  EXPECT_EQ(Load(solver).snapshot.interval, 7);
+  request_.overrides = {};
+
   EXPECT_EQ(Load(solver, {"max_iter=2"}).max_iter, 2);
   EXPECT_EQ(Load(solver, {"base_lr=0.5"}).solver.hyper.base_lr, 0.5);
 }

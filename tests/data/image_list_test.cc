@@ -44,6 +44,11 @@ TEST_F(ImageList, SaysWhichLineItTookForAHeading) {
   EXPECT_THAT(heard, ElementsAre(HasSubstr("list.txt:1: \"path label\" names no file")));
 }
 
+TEST_F(ImageList, ALineThatIsCommentedOutIsNoRecord) {
+  List("a.png 3\n#a.png 1\n# version 2\n");
+  EXPECT_EQ(Open().size(), 1);
+}
+
 TEST_F(ImageList, FindsNamesUnderTheRootWithOrWithoutItsSlash) {
   List("b, 2 é.png 4\n../a.png 3\n");
   for (const std::string& root :

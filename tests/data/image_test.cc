@@ -1,7 +1,7 @@
 #include "engine/data/exif.h"
 #include "tests/data/data_fixture.h"
 
-// Other encoders' files, and the resize filters, are held to OpenCV in tests/python/test_images.py.
+// Other encoders' files, and the resize filters, are held to OpenCV in tests/python/test_data_formats.py.
 namespace numagrad::testing {
 namespace {
 

@@ -65,6 +65,22 @@ TEST_F(Predict, ATrainingNetGivesItsMainSoftmaxWithItsPreprocessingAndClassNames
   }
 }
 
+TEST_F(Predict, CropsAsTheNetDoesWithTheTrainingPhasesLossAndClasses) {
+  Image("other/x/a.png", {1, 2});
+  Image("wide.png", {0, 30, 10, 0});
+  const auto data = [](const char* phase, const char* source) {
+    return fmt::format(
+        R"(layer {{ name: "data" type: "ImageData" top: "data" top: "label" include {{ phase: {} }}
+        image_data_param {{ source: "{}" is_color: false }}
+        transform_param {{ mean_value: 10 scale: 0.05 crop_h: 1 crop_w: 2 }} }})",
+        phase, source);
+  };
+  dir.Write("crop.prototxt", data("TRAIN", "set") + data("TEST", "other") + std::string(kBody) + R"(
+      layer { type: "Accuracy" bottom: "flat" bottom: "label" top: "accuracy" include { phase: TEST } }
+      layer { type: "SoftmaxWithLoss" bottom: "flat" bottom: "label" top: "loss" include { phase: TRAIN } })");
+  EXPECT_EQ(Run("crop", {"wide.png", "--top-k", "1"}).out, "wide.png\tleft\t0.880797\n");
+}
+
 TEST_F(Predict, ADeployNetTakesItsPreprocessingAndNamesFromOptions) {
   dir.Write("names.txt", "\xef\xbb\xbfone, first\r\ntwo\r\n\r\n");
   EXPECT_EQ(Run("deploy", {"set/left/a.png", "--mean", "10", "--scale", "0.25", "--labels", "names.txt",
