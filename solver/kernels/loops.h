@@ -176,16 +176,29 @@ struct FormatLoops {
 
 template <typename L>
 struct Loops {
+  // Widening every value to double would make this pass wait for arithmetic. So short runs are summed in
+  // float, which costs the norm at most 3e-7, and a block whose squares leave that range is done again.
   [[gnu::flatten]] static double SquareGradient(const Operands& operands, int64_t begin, int64_t end,
                                                 float* keep) {
+    constexpr int64_t kRun = 8 * kLanes;
+    constexpr double kLeastSafe = 1e-20, kMostSafe = 1e38;
     const GradientReader<L, MixedFormat<L>> gradient(operands);
-    typename L::SquareSum sum;
-    for (int64_t i = begin; i < end; i += kLanes) {
-      const auto summed = gradient.Sum(i);
-      if (keep != nullptr) L::Store(keep + (i - begin), summed);
-      sum.Add(summed);
+    typename L::SquareSum quick;
+    for (int64_t i = begin; i < end;) {
+      typename L::Floats squares = {};
+      for (const int64_t run_end = end - i < kRun ? end : i + kRun; i < run_end; i += kLanes) {
+        const auto summed = gradient.Sum(i);
+        if (keep != nullptr) L::Store(keep + (i - begin), summed);
+        squares = squares + summed * summed;
+      }
+      quick.AddSquared(squares);
     }
-    return sum.Total();
+    if (const double total = quick.Total(); total > kLeastSafe && total < kMostSafe) return total;
+
+    typename L::SquareSum exact;
+    for (int64_t i = begin; i < end; i += kLanes)
+      exact.Add(keep != nullptr ? L::Load(keep + (i - begin)) : gradient.Sum(i));
+    return exact.Total();
   }
 
   [[gnu::flatten]] static void Narrow(const float* from, Bf16* to, int64_t count) {

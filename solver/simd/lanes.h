@@ -74,6 +74,11 @@ struct Lanes {
       (AddSquare(sums_[2 * kPart + 1], Target::HighDoubles(x.part[kPart])), ...);
     }
 
+    void AddSquared(Floats squares) {
+      ((sums_[2 * kPart] += Target::LowDoubles(squares.part[kPart])), ...);
+      ((sums_[2 * kPart + 1] += Target::HighDoubles(squares.part[kPart])), ...);
+    }
+
     double Total() const {
       double lane[kLanes];
       __builtin_memcpy(lane, sums_, sizeof(lane));

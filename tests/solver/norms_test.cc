@@ -33,6 +33,18 @@ TEST(Norm, NeitherOverflowsNorUnderflows) {
   EXPECT_EQ(MeasuredNorm(Values(4, 0x1p-126F)), 0x1p-125);
 }
 
+TEST(Norm, HoldsSixDigitsAtEveryScale) {
+  for (int exponent = -120; exponent <= 120; exponent += 5) {
+    Values gradient = RandomTensors({5003}, exponent + 120)[0];
+    double squares = 0;
+    for (float& value : gradient) {
+      value = std::ldexp(1 + std::abs(value), exponent);
+      squares += double{value} * value;
+    }
+    EXPECT_NEAR(MeasuredNorm(gradient) / std::sqrt(squares), 1, 3e-7) << exponent;
+  }
+}
+
 TEST(Norm, ClippingAHugeGradientKeepsItsDirection) {
   SolverConfig config = Config(Rule::kSgd, 1);
   config.clip_gradients = 1;
