@@ -9,7 +9,7 @@ namespace {
 // The transforms cost in proportion to the channels and the products to their square, and the filters are
 // transformed anew in every pass: it pays only with enough channels, and enough pixels.
 bool WinogradPays(const Product& p) {
-  constexpr int64_t kMinChannels = 16, kMinPixels = 256;
+  constexpr int64_t kMinChannels = 16, kMinPixels = 128;
   const bool applies = (p.kernel == Extent{3, 3} || p.kernel == Extent{5, 5}) && p.stride == Extent{1, 1};
   return applies && std::min(p.inputs, p.outputs) >= kMinChannels && p.out_pixels() >= kMinPixels &&
          std::min(p.out[0], p.out[1]) >= 3;
