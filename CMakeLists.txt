@@ -6,6 +6,7 @@ option(NUMAGRAD_ENGINE "Build the trainer as well as the solver" ON)
 option(NUMAGRAD_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(NUMAGRAD_WERROR "Treat warnings as errors" OFF)
 
+include(cmake/Requirements.cmake)
 include(cmake/Targets.cmake)
 find_package(PkgConfig REQUIRED)
 find_package(fmt REQUIRED)
