@@ -11,6 +11,7 @@ dependencies:
   # The solver
   - fmt
   - libhwloc
+  - libxml2-devel # hwloc.pc asks for it.
   - libprotobuf
   - libxsmm=1.17
   # The trainer

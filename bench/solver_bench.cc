@@ -2,7 +2,7 @@
 //
 //   solver_bench [limit|memory|tensors|scaling|denormals|huge]...     default: all but huge, which needs 9 GB
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>

@@ -1,6 +1,7 @@
 #include "engine/run_graphs.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <sstream>

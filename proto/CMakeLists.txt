@@ -20,7 +20,11 @@ function(numagrad_schema name)
   target_link_libraries(numagrad_${name} PUBLIC protobuf::libprotobuf)
 endfunction()
 
-find_package(Protobuf REQUIRED)
+# From version 22 Protobuf needs Abseil, which only its own package file knows. Debian ships none.
+find_package(Protobuf CONFIG QUIET)
+if(NOT Protobuf_FOUND)
+  find_package(Protobuf MODULE REQUIRED)
+endif()
 set_target_properties(protobuf::libprotobuf protobuf::protoc PROPERTIES IMPORTED_GLOBAL ON)
 
 numagrad_schema(proto caffe_files)

@@ -1,6 +1,7 @@
 #include "engine/cli/explanation.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "engine/cli/json_output.h"
 #include "engine/layers/layout.h"

@@ -1,6 +1,7 @@
 #include "engine/cli/rank.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <map>
 #include <sstream>

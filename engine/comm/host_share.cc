@@ -1,6 +1,7 @@
 #include "engine/comm/host_share.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <sys/utsname.h>
 
 #include <algorithm>

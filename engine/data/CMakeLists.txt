@@ -2,7 +2,8 @@ find_package(JPEG REQUIRED)
 find_package(PNG REQUIRED)
 find_package(Threads REQUIRED)
 find_package(ZLIB REQUIRED)
-pkg_check_modules(LMDB REQUIRED IMPORTED_TARGET GLOBAL lmdb)
+find_library(LMDB_LIBRARY lmdb REQUIRED)  # conda-forge ships no lmdb.pc.
+find_path(LMDB_INCLUDE_DIR lmdb.h REQUIRED)
 pkg_search_module(HDF5 REQUIRED IMPORTED_TARGET GLOBAL hdf5-serial hdf5)
 
 numagrad_library(data
@@ -10,7 +11,9 @@ numagrad_library(data
           hdf5_file.cc hdf5_source.cc idx.cc image.cc image_source.cc jpeg_codec.cc lmdb_index.cc
           lmdb_source.cc lmdb_writer.cc npy.cc open_source.cc png_codec.cc record.cc resize.cc transformer.cc
   PUBLIC numagrad_numa
-  PRIVATE numagrad_proto JPEG::JPEG PNG::PNG Threads::Threads ZLIB::ZLIB PkgConfig::LMDB PkgConfig::HDF5)
+  PRIVATE numagrad_proto JPEG::JPEG PNG::PNG Threads::Threads ZLIB::ZLIB ${LMDB_LIBRARY} PkgConfig::HDF5)
+
+target_include_directories(numagrad_data SYSTEM PUBLIC ${LMDB_INCLUDE_DIR})
 
 # The loops over pixels have lengths known only at run time, which -O2 does not vectorize.
 set_source_files_properties(resize.cc transformer.cc PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-O3>)

@@ -1,6 +1,7 @@
 #include "engine/data/hdf5_file.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <hdf5.h>
 
 #include <algorithm>

@@ -1,6 +1,7 @@
 #include "engine/data/record.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "solver/error.h"
 

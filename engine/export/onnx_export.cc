@@ -1,6 +1,7 @@
 #include "engine/export/onnx_export.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

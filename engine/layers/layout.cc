@@ -1,6 +1,7 @@
 #include "engine/layers/layout.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

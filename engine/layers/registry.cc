@@ -1,6 +1,7 @@
 #include "engine/layers/registry.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <array>
 

@@ -1,6 +1,7 @@
 #include "engine/net/graph.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 

@@ -1,6 +1,7 @@
 #include "engine/net/param_table.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include "engine/layers/filler.h"
 #include "engine/layers/layout.h"

@@ -1,6 +1,7 @@
 #include "engine/predict/deploy_net.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <functional>

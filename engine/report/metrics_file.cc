@@ -1,6 +1,7 @@
 #include "engine/report/metrics_file.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <fstream>

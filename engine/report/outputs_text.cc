@@ -1,6 +1,7 @@
 #include "engine/report/outputs_text.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <vector>

@@ -1,6 +1,6 @@
 #include "engine/tune/variations.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <utility>

@@ -1,6 +1,6 @@
 #include "solver/capi/boundary.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <exception>
 #include <new>

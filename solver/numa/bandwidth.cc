@@ -1,6 +1,6 @@
 #include "solver/numa/bandwidth.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <chrono>

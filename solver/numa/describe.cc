@@ -1,6 +1,6 @@
 #include "solver/numa/describe.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <array>

@@ -1,6 +1,6 @@
 #include "solver/numa/domain_memory.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <future>

@@ -1,6 +1,6 @@
 #include "solver/numa/openmp_environment.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <sched.h>
 #include <unistd.h>
 

@@ -1,6 +1,6 @@
 #include "solver/numa/placement.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>

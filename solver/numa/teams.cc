@@ -1,6 +1,6 @@
 #include "solver/numa/teams.h"
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <omp.h>
 #include <pmmintrin.h>
 #include <pthread.h>

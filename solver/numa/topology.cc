@@ -1,7 +1,7 @@
 #include "solver/numa/topology.h"
 
 #include <dlfcn.h>
-#include <fmt/core.h>
+#include <fmt/format.h>
 #include <hwloc.h>
 #include <sys/syscall.h>
 #include <unistd.h>

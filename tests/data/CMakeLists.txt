@@ -5,4 +5,4 @@ numagrad_library(test_data SOURCES data_files.cc PUBLIC numagrad_data PRIVATE ZL
 
 numagrad_test(data
   SOURCES array_test.cc feed_test.cc hdf5_test.cc image_list_test.cc image_test.cc lmdb_test.cc transform_test.cc
-  LINK numagrad_test_data PkgConfig::HDF5 PkgConfig::LMDB)
+  LINK numagrad_test_data PkgConfig::HDF5 ${LMDB_LIBRARY})

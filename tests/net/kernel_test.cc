@@ -1,5 +1,6 @@
 // Every kernel for convolutions and inner products, against the definition.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <random>

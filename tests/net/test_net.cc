@@ -1,6 +1,7 @@
 #include "tests/net/test_net.h"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <cmath>
 #include <sstream>
