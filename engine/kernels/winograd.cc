@@ -109,7 +109,8 @@ class TiledConvolution {
     const Range items = Share(PaddedOutputs() / kPanelWidth * inputs, thread, threads_);
     for (int64_t item = items.begin; item < items.end; ++item) {
       const int64_t first = item / inputs * kPanelWidth, width = std::min(kPanelWidth, out_.channels - first);
-      alignas(Lanes) std::array<float, kTaps * kPanelWidth> taps;
+      alignas(64) std::array<float, kTaps * kPanelWidth>
+          taps;  // Outside AVX code, alignof(Lanes) is only 16.
       Pack({w + item % inputs * by_input + first * by_output, 1, by_output}, kTaps, width, taps.data());
       for (int64_t lane = 0; lane < width; lane += kLanes) {
         winograd::Apply2d<winograd::Filter<Width>>(

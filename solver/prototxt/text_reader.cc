@@ -134,7 +134,7 @@ void TextReader::ReadField(Message& message) {
 void TextReader::ReadValue(Message& message, const Field& field, int line) {
   if (IsBlock(field) && !AtBlock()) {
     // Old `layers` write `param: "name"`, where new ones have a block.
-    const Field* named = message.GetDescriptor()->FindFieldByName(field.name() + "_name");
+    const Field* named = message.GetDescriptor()->FindFieldByName(std::string(field.name()) + "_name");
     if (named == nullptr) StopAtToken(message, fmt::format(R"("{{" after "{}")", field.name()));
     return ReadValue(message, *named, line);
   }
@@ -352,9 +352,9 @@ void TextReader::StopAtToken(const Message& message, std::string_view expected) 
                    At(Tokenizer::TYPE_END) ? "the end" : Quoted(Token())));
 }
 
-void TextReader::AddError(int line, google::protobuf::io::ColumnNumber /*column*/, const std::string& text) {
+void TextReader::NoteError(int line, std::string text) {
   if (!lexical_error_.empty()) return;
-  lexical_error_ = text;
+  lexical_error_ = std::move(text);
   lexical_error_line_ = line + 1;
 }
 

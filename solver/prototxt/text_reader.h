@@ -63,7 +63,14 @@ class TextReader : private google::protobuf::io::ErrorCollector {
   [[noreturn]] void Stop(const Message& message, int line, std::string text);
   [[noreturn]] void StopAtToken(const Message& message, std::string_view expected);
 
-  void AddError(int line, google::protobuf::io::ColumnNumber column, const std::string& text) override;
+  void NoteError(int line, std::string text);
+#if GOOGLE_PROTOBUF_VERSION >= 4022000
+  void RecordError(int line, int /*column*/, absl::string_view text) override {
+    NoteError(line, std::string(text));
+  }
+#else
+  void AddError(int line, int /*column*/, const std::string& text) override { NoteError(line, text); }
+#endif
 
   Document& document_;
   int fixed_line_;
