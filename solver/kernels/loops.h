@@ -111,15 +111,27 @@ struct FormatLoops {
     const uint32_t stride = operands.noise_stride;
     Words counter = (L::Indices() + static_cast<uint32_t>(begin)) * stride + operands.noise_start;
 
-    for (int64_t i = begin; i < end; i += kLanes, counter = counter + kLanes * stride) {
+    const auto update = [&](int64_t i, Words noise) {
       Floats state[kMaxSlots];
 #pragma GCC unroll 3
       for (int slot = 0; slot < Step::kSlots; ++slot) state[slot] = Format::LoadState(slots[slot], i);
       const Floats weight = Format::LoadMaster(arrays, i);
       const Floats updated = step.Apply(weight, gradient.Prepared(i, weight), state);
-      const Words noise = counter >> 16;
 #pragma GCC unroll 3
       for (int slot = 0; slot < Step::kSlots; ++slot) Format::StoreState(slots[slot], i, state[slot], noise);
+      return updated;
+    };
+
+    // A weight is rounded and stored one turn late. Otherwise those instructions would fill the scheduler
+    // while they wait for the root and the division, and keep the next vector's from starting.
+    if (begin == end) return;
+    Floats pending = update(begin, counter >> 16);
+    for (int64_t i = begin; i < end; i += kLanes) {
+      const Floats updated = pending;
+      const Words noise = counter >> 16;
+      counter = counter + kLanes * stride;
+      if (i + kLanes < end) [[likely]]
+        pending = update(i + kLanes, counter >> 16);
       replicas.Publish(i, Format::StoreMaster(arrays, i, updated, noise));
     }
   }
