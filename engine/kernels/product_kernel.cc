@@ -22,8 +22,11 @@ std::unique_ptr<ProductKernel> ChooseKernel(const Product& product, const Kernel
   // With AVX-512, oneDNN has twice the vector width of our kernels.
   const bool ours = options.library == Library::kAuto ? BestIsa() == Isa::kAvx2
                                                       : options.library != Library::kOneDnn && HasAvx2();
-  if (!ours || options.bf16 || product.groups > 1 || product.dilation != Extent{1, 1})
-    return MakeOneDnnKernel(product, options.bf16);
+  if (!ours || options.bf16 || product.groups > 1 || product.dilation != Extent{1, 1}) {
+    const bool skips_pixels =
+        product.taps() == 1 && product.pad == Extent{0, 0} && product.stride != Extent{1, 1};
+    return (skips_pixels ? MakeSubsampledKernel : MakeOneDnnKernel)(product, options.bf16);
+  }
   if (product.is_pointwise()) return MakePointwiseKernel(product);
   if (options.library != Library::kDirect && WinogradPays(product)) return MakeWinogradKernel(product);
   return MakeDirectKernel(product);

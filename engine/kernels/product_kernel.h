@@ -47,6 +47,7 @@ class ProductKernel {
 std::unique_ptr<ProductKernel> ChooseKernel(const Product& product, const KernelOptions& options);
 
 std::unique_ptr<ProductKernel> MakeOneDnnKernel(const Product& product, bool bf16);
+std::unique_ptr<ProductKernel> MakeSubsampledKernel(const Product& product, bool bf16);  // 1 x 1, no padding.
 
 // Ours need AVX2 and one group.
 std::unique_ptr<ProductKernel> MakePointwiseKernel(const Product& product);

@@ -112,6 +112,14 @@ TEST_P(EveryLibrary, MatchesTheDefinitionPastItsBlockSizes) {
   }
 }
 
+TEST_P(EveryLibrary, ThreadsDoNotRaceOnAStridedOneByOne) {
+  for (int repeat = 0; repeat < 40; ++repeat) {
+    ExpectDefinition(Convolution(8, 6, 12, {8, 8}, {1, 1}, {2, 2}, {0, 0}, 1 + repeat % 2), {GetParam()},
+                     2 + repeat % 3, kFp32Tolerance);
+  }
+  ExpectDefinition(Convolution(3, 5, 7, {2, 2}, {1, 1}, {2, 3}), {GetParam()}, 2, kFp32Tolerance);
+}
+
 TEST_P(EveryLibrary, MatchesTheDefinitionWithGroupsAndDilation) {
   ExpectDefinition(Convolution(2, 32, 48, {7, 7}, {3, 3}, {1, 1}, {1, 1}, 2), {GetParam()}, 2,
                    kFp32Tolerance);
