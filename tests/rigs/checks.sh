@@ -39,6 +39,9 @@ in_cgroup() {
 # Trains a few steps, then asks the kernel where every thread and page is.
 verify() { numagrad topology --verify --solver tiny_solver.prototxt "$@"; }
 
+# Unbound pages are then surely astray. By first touch they would be wherever the scheduler had put the threads.
+verify_interleaved() { numactl --interleave=all numagrad topology --verify --solver tiny_solver.prototxt "$@"; }
+
 # all_in_place DOMAIN...: the last verification saw every kind of thread and memory there.
 all_in_place() {
   for domain in "$@"; do

@@ -6,7 +6,7 @@ check "after training, every thread and page is on its domain" verify
 said "Plan: 4 domains, 8 threads" "domain 3: 2 threads on CPUs 6-7, node 3"
 all_in_place 0 1 2 3
 
-check "that check fails when binding is off" fails verify --no-bind
+check "that check fails when binding is off" fails verify_interleaved --no-bind
 said "Placement failed: [1-9][0-9]* of [0-9]+ threads and [1-9][0-9]* of [0-9]+ pages"
 
 check "a cpuset of the odd sockets gives two domains there" in_cgroup cpuset.cpus=2-3,6-7 cpuset.mems=1,3 -- verify

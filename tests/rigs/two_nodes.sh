@@ -11,7 +11,9 @@ all_in_place 0 1
 check "so it is with bf16 weights and clipping" verify --set data_type=BF16 --set clip_gradients=1
 all_in_place 0 1
 
-check "that check fails when binding is off" fails verify --no-bind
+check "so it is under a launcher that interleaves memory" verify_interleaved
+all_in_place 0 1
+check "that check fails when binding is off" fails verify_interleaved --no-bind
 said "Placement failed: [1-9][0-9]* of [0-9]+ threads and [1-9][0-9]* of [0-9]+ pages"
 
 check "OpenMP's own binding moves no worker" env OMP_PROC_BIND=true OMP_PLACES='{0}' \
