@@ -2,13 +2,13 @@
 
 namespace numagrad {
 
-// How convolutions and inner products are computed. The choice depends on these, the shape and the CPU,
-// never on a timing, so that a resumed run keeps its bits.
+// How convolutions and inner products are computed. The choice depends on these, the shape, the CPU and the
+// values, never on a timing, so that a resumed run keeps its bits.
 struct KernelOptions {
   enum class Library {
     kAuto,    // Ours where the CPU's best is AVX2, and oneDNN's elsewhere.
     kOneDnn,  // oneDNN's everywhere.
-    kDirect,  // Ours wherever the CPU has AVX2, without Winograd's transform.
+    kDirect,  // Ours wherever the CPU has AVX2, with no Winograd transform and no skipping of zeros.
     kOwn,     // Ours wherever the CPU has AVX2.
   };
 

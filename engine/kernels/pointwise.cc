@@ -1,21 +1,46 @@
 // Inner products and 1 x 1 convolutions: each pass is one matrix product.
+#include <optional>
+
 #include "engine/kernels/gemm.h"
 #include "engine/kernels/product_kernel.h"
+#include "engine/kernels/sparse_gemm.h"
 
 namespace numagrad {
 namespace {
 
+// c = a * b, skipping the zeros of a whenever it has enough of them.
+class AdaptiveGemm {
+ public:
+  AdaptiveGemm(int64_t rows, int64_t columns, int64_t depth, bool may_divide_depth, bool may_skip_zeros)
+      : dense_(rows, columns, depth, may_divide_depth) {
+    if (const SparseGemm sparse(rows, columns, depth); may_skip_zeros && sparse.can_pay()) sparse_ = sparse;
+  }
+
+  size_t scratch_bytes() const {
+    return std::max(dense_.scratch_bytes(), sparse_ ? sparse_->scratch_bytes() : 0);
+  }
+
+  void Run(const Matrix& a, const Matrix& b, const Result& c, std::byte* scratch) const {
+    if (sparse_ && sparse_->Pays(a)) return sparse_->Run(a, b, c, scratch);
+    dense_.Run(Stored(a), Stored(b), c, scratch);
+  }
+
+ private:
+  Gemm dense_;
+  std::optional<SparseGemm> sparse_;
+};
+
 class PointwiseKernel final : public ProductKernel {
  public:
-  explicit PointwiseKernel(const Product& product)
+  PointwiseKernel(const Product& product, bool skips_zeros)
       : inputs_(product.inputs),
         outputs_(product.outputs),
         transposed_(product.transposed),
         relu_(product.relu),
-        forward_(product.out_pixels(), outputs_, inputs_, false),
-        input_gradient_(product.out_pixels(), inputs_, outputs_, true),
+        forward_(product.out_pixels(), outputs_, inputs_, false, skips_zeros),
+        input_gradient_(product.out_pixels(), inputs_, outputs_, true, skips_zeros),
         weight_gradient_(transposed_ ? inputs_ : outputs_, transposed_ ? outputs_ : inputs_,
-                         product.out_pixels(), true) {}
+                         product.out_pixels(), true, skips_zeros) {}
 
   std::string name() const override { return "gemm"; }
   size_t forward_scratch_bytes() const override { return forward_.scratch_bytes(); }
@@ -24,20 +49,17 @@ class PointwiseKernel final : public ProductKernel {
   }
 
   void Forward(const float* x, const float* w, const float* bias, float* y, std::byte* scratch) override {
-    forward_.Run(Stored({x, inputs_, 1}), Stored(Weights(w).Transposed()), {y, outputs_, false, bias, relu_},
-                 scratch);
+    forward_.Run({x, inputs_, 1}, Weights(w).Transposed(), {y, outputs_, false, bias, relu_}, scratch);
   }
 
   void InputGradient(const float* dy, const float* w, Gradient dx, std::byte* scratch) override {
-    input_gradient_.Run(Stored({dy, outputs_, 1}), Stored(Weights(w)), {dx.data, inputs_, dx.accumulate},
-                        scratch);
+    input_gradient_.Run({dy, outputs_, 1}, Weights(w), {dx.data, inputs_, dx.accumulate}, scratch);
   }
 
   void WeightGradient(const float* x, const float* dy, Gradient dw, std::byte* scratch) override {
     Matrix left = {dy, outputs_, 1}, right = {x, inputs_, 1};
     if (transposed_) std::swap(left, right);
-    weight_gradient_.Run(Stored(left.Transposed()), Stored(right), {dw.data, right.row_stride, dw.accumulate},
-                         scratch);
+    weight_gradient_.Run(left.Transposed(), right, {dw.data, right.row_stride, dw.accumulate}, scratch);
   }
 
  private:
@@ -48,13 +70,13 @@ class PointwiseKernel final : public ProductKernel {
 
   int64_t inputs_, outputs_;
   bool transposed_, relu_;
-  Gemm forward_, input_gradient_, weight_gradient_;
+  AdaptiveGemm forward_, input_gradient_, weight_gradient_;
 };
 
 }  // namespace
 
-std::unique_ptr<ProductKernel> MakePointwiseKernel(const Product& product) {
-  return std::make_unique<PointwiseKernel>(product);
+std::unique_ptr<ProductKernel> MakePointwiseKernel(const Product& product, bool skips_zeros) {
+  return std::make_unique<PointwiseKernel>(product, skips_zeros);
 }
 
 }  // namespace numagrad

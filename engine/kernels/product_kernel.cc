@@ -27,8 +27,9 @@ std::unique_ptr<ProductKernel> ChooseKernel(const Product& product, const Kernel
         product.taps() == 1 && product.pad == Extent{0, 0} && product.stride != Extent{1, 1};
     return (skips_pixels ? MakeSubsampledKernel : MakeOneDnnKernel)(product, options.bf16);
   }
-  if (product.is_pointwise()) return MakePointwiseKernel(product);
-  if (options.library != Library::kDirect && WinogradPays(product)) return MakeWinogradKernel(product);
+  const bool saves_products = options.library != Library::kDirect;
+  if (product.is_pointwise()) return MakePointwiseKernel(product, saves_products);
+  if (saves_products && WinogradPays(product)) return MakeWinogradKernel(product);
   return MakeDirectKernel(product);
 }
 

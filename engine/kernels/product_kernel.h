@@ -50,7 +50,7 @@ std::unique_ptr<ProductKernel> MakeOneDnnKernel(const Product& product, bool bf1
 std::unique_ptr<ProductKernel> MakeSubsampledKernel(const Product& product, bool bf16);  // 1 x 1, no padding.
 
 // Ours need AVX2 and one group.
-std::unique_ptr<ProductKernel> MakePointwiseKernel(const Product& product);
+std::unique_ptr<ProductKernel> MakePointwiseKernel(const Product& product, bool skips_zeros = false);
 std::unique_ptr<ProductKernel> MakeDirectKernel(const Product& product);    // No dilation.
 std::unique_ptr<ProductKernel> MakeWinogradKernel(const Product& product);  // Nor strides; 3 x 3 or 5 x 5.
 

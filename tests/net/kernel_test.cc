@@ -6,6 +6,7 @@
 #include <random>
 
 #include "engine/kernels/parallel.h"
+#include "engine/kernels/sparse_gemm.h"
 #include "solver/simd/isa.h"
 #include "tests/net/product_reference.h"
 #include "tests/net/test_net.h"
@@ -28,14 +29,31 @@ int64_t Between(std::mt19937& random, int low, int high) {
   return low + static_cast<int64_t>(random() % (high - low + 1));
 }
 
-std::vector<float> RandomFloats(int64_t count, std::mt19937& random) {
+std::vector<float> RandomFloats(int64_t count, std::mt19937& random, unsigned percent_zero = 0) {
   std::vector<float> values(count);
   for (float& value : values) value = static_cast<float>(random() % 2001) / 1000 - 1;
+  if (percent_zero == 0) return values;
+  for (float& value : values) value = random() % 100 < percent_zero ? 0 : value;
   return values;
 }
 
+// Exactly the size asked for, for the sanitizer to guard, and full of NaNs, which must not reach a result.
+void WithScratch(size_t bytes, FunctionRef<void(std::byte*)> pass) {
+  auto* scratch = static_cast<std::byte*>(std::aligned_alloc(64, bytes));
+  std::fill_n(scratch, bytes, std::byte{0xff});
+  pass(scratch);
+  std::free(scratch);
+}
+
+void OnTeamOf(int threads, FunctionRef<void()> job) {
+  Notices notices;
+  Teams teams(Topology::Detect(), {.domains = 1, .threads = threads}, notices);
+  teams.RunOnRoots([&](int) { job(); });
+}
+
 // Runs all three passes, the gradients both overwriting and adding. Returns the kernel's name.
-std::string ExpectDefinition(Product p, const KernelOptions& options, int threads, double tolerance) {
+std::string ExpectDefinition(Product p, const KernelOptions& options, int threads, double tolerance,
+                             unsigned percent_zero = 0) {
   std::mt19937 random(static_cast<unsigned>(p.weight_count()));
   p.input_gradient = p.weight_gradient = true;
   p.bias = random() % 4 > 0;
@@ -43,31 +61,21 @@ std::string ExpectDefinition(Product p, const KernelOptions& options, int thread
   SCOPED_TRACE(fmt::format("{} x {} -> {} on {}, kernel {}, stride {}, pad {}, {} threads", p.samples,
                            p.inputs, p.outputs, fmt::join(p.in, "x"), fmt::join(p.kernel, "x"),
                            fmt::join(p.stride, "x"), fmt::join(p.pad, "x"), threads));
-  const ProductValues given = {RandomFloats(p.in_pixels() * p.inputs, random),
+  const ProductValues given = {RandomFloats(p.in_pixels() * p.inputs, random, percent_zero),
                                RandomFloats(p.weight_count(), random), RandomFloats(p.outputs, random),
-                               RandomFloats(p.out_pixels() * p.outputs, random)};
+                               RandomFloats(p.out_pixels() * p.outputs, random, percent_zero)};
   ProductValues got = {.x = std::vector<float>(given.x.size(), NAN),
                        .w = std::vector<float>(given.w.size(), NAN),
                        .y = std::vector<float>(given.y.size(), NAN)};
   std::string name;
-  Notices notices;
-  Teams teams(Topology::Detect(), {.domains = 1, .threads = threads}, notices);
-  teams.RunOnRoots([&](int) {
+  OnTeamOf(threads, [&] {
     const auto kernel = ChooseKernel(p, options);
     name = kernel->name();
-    // Exactly the size asked for, for the sanitizer to guard, and full of NaNs, which must not reach a
-    // result.
-    const auto with_scratch = [](size_t bytes, const auto& pass) {
-      auto* scratch = static_cast<std::byte*>(std::aligned_alloc(64, bytes));
-      std::fill_n(scratch, bytes, std::byte{0xff});
-      pass(scratch);
-      std::free(scratch);
-    };
-    with_scratch(kernel->forward_scratch_bytes(), [&](std::byte* scratch) {
+    WithScratch(kernel->forward_scratch_bytes(), [&](std::byte* scratch) {
       kernel->Forward(given.x.data(), given.w.data(), p.bias ? given.bias.data() : nullptr, got.y.data(),
                       scratch);
     });
-    with_scratch(kernel->backward_scratch_bytes(), [&](std::byte* scratch) {
+    WithScratch(kernel->backward_scratch_bytes(), [&](std::byte* scratch) {
       for (const bool accumulate : {false, true}) {
         kernel->InputGradient(given.y.data(), given.w.data(), {got.x.data(), accumulate}, scratch);
         kernel->WeightGradient(given.x.data(), given.y.data(), {got.w.data(), accumulate}, scratch);
@@ -171,6 +179,75 @@ TEST(Winograd, MatchesTheDefinitionAtAnyChannelsPaddingAndThreads) {
   EXPECT_EQ(
       ExpectDefinition(Convolution(7, 131, 130, {10, 11}, {5, 5}), {Library::kOwn}, 2, 2.5 * kFp32Tolerance),
       "winograd");
+}
+
+TEST(SkippingZeros, MatchesTheDefinitionOnInnerProducts) {
+  if (!HasAvx2()) GTEST_SKIP() << "needs AVX2";
+  for (const bool transposed : {false, true}) {
+    for (const unsigned percent_zero : {20, 60, 97}) {
+      ExpectDefinition({.samples = 61, .inputs = 380, .outputs = 370, .transposed = transposed},
+                       {Library::kOwn}, 2, kFp32Tolerance, percent_zero);
+    }
+  }
+}
+
+std::vector<float> SparseProduct(const Product& p, const ProductValues& given, int threads) {
+  std::vector<float> y(p.samples * p.outputs, NAN);
+  const Matrix weights =
+      p.transposed ? Matrix{given.w.data(), p.outputs, 1} : Matrix{given.w.data(), 1, p.inputs};
+  OnTeamOf(threads, [&] {
+    const SparseGemm gemm(p.samples, p.outputs, p.inputs);
+    WithScratch(gemm.scratch_bytes(), [&](std::byte* scratch) {
+      gemm.Run({given.x.data(), p.inputs, 1}, weights, {y.data(), p.outputs, false, given.bias.data()},
+               scratch);
+    });
+  });
+  return y;
+}
+
+TEST(SkippingZeros, MatchesTheDefinitionAtEveryWidthWithTheSameBitsOnAnyTeam) {
+  if (!HasAvx2()) GTEST_SKIP() << "needs AVX2";
+  std::mt19937 random(13);
+  for (int i = 0; i < 30; ++i) {
+    const Product p = {.samples = Between(random, 1, i % 5 == 0 ? 600 : 70),
+                       .inputs = Between(random, 1, 200),
+                       .outputs = 1 + 7 * i,
+                       .transposed = i % 2 == 0,
+                       .bias = true};
+    const ProductValues given = {
+        RandomFloats(p.samples * p.inputs, random, std::array{0, 50, 90, 100}[i % 4]),
+        RandomFloats(p.weight_count(), random), RandomFloats(p.outputs, random),
+        RandomFloats(p.samples * p.outputs, random)};
+    const std::vector<float> y = SparseProduct(p, given, 1);
+    EXPECT_LT(RelativeError(y, ReferenceProduct(p, given).y), kFp32Tolerance) << i;
+    EXPECT_EQ(SparseProduct(p, given, std::array{2, 5, 56}[i % 3]), y) << i;
+  }
+}
+
+TEST(SkippingZeros, KeepsANanThatIsAmongThem) {
+  if (!HasAvx2()) GTEST_SKIP() << "needs AVX2";
+  const std::vector<float> y = SparseProduct({.samples = 2, .inputs = 2, .outputs = 1},
+                                             {.x = {0, NAN, 0, 3}, .w = {5, 2}, .bias = {1}}, 1);
+  EXPECT_TRUE(std::isnan(y[0]));
+  EXPECT_EQ(y[1], 7);
+}
+
+TEST(SkippingZeros, IsChosenOnlyForEnoughZerosAndEnoughWorkForTheTeam) {
+  std::mt19937 random(14);
+  const auto pays = [&](int threads, int64_t columns, unsigned percent_zero, bool transposed = false) {
+    const std::vector<float> a = RandomFloats(int64_t{61} * 380, random, percent_zero);
+    bool answer = false;
+    OnTeamOf(threads, [&] {
+      const SparseGemm gemm(61, columns, 380);
+      answer = gemm.can_pay() && gemm.Pays(transposed ? Matrix{a.data(), 1, 61} : Matrix{a.data(), 380, 1});
+    });
+    return answer;
+  };
+  EXPECT_TRUE(pays(2, 370, 60));
+  EXPECT_TRUE(pays(2, 370, 60, true));
+  EXPECT_FALSE(pays(2, 370, 20));
+  EXPECT_FALSE(pays(2, 10, 97));
+  EXPECT_FALSE(pays(56, 370, 97));
 }
 
 TEST(Bf16Kernels, MatchTheDefinitionToBf16Precision) {
