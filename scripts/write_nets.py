@@ -69,12 +69,12 @@ class Net:
     def mean_pool(self, x: str) -> str:
         return self.layer("mean", "Pooling", [x], "pooling_param { pool: AVE global_pooling: true }")
 
-    def dense(self, name: str, x: str, outputs: int) -> str:
+    def dense(self, name: str, x: str, outputs: int, param: str = "") -> str:
         options = f'num_output: {outputs} weight_filler {{ type: "xavier" }}'
-        return self.layer(name, "InnerProduct", [x], f"inner_product_param {{ {options} }}")
+        return self.layer(name, "InnerProduct", [x], f"inner_product_param {{ {options} }} {param}")
 
-    def classify(self, x: str, classes: int, name: str = "scores") -> None:
-        scores = self.dense(name, x, classes)
+    def classify(self, x: str, classes: int, name: str = "scores", param: str = "") -> None:
+        scores = self.dense(name, x, classes, param)
         self.layer("accuracy", "Accuracy", [scores, "label"], "include { phase: TEST }")
         self.layer("loss", "SoftmaxWithLoss", [scores, "label"])
 
@@ -174,18 +174,11 @@ def write_benchmarks() -> None:
         net.write(f"benchmark/{name}.prototxt")
 
 
-def fashion_mnist_input(net: Net, augmentation: str) -> str:
-    """The last 5,000 training images serve the validation stage. Without it, TEST reads the test images."""
-    for rule, part, options, transform in [
-        ("phase: TRAIN", "train", "batch_size: 64 shuffle: true record_count: 55000", augmentation),
-        ('phase: TEST stage: "validation"', "train", "batch_size: 100 first_record: 55000", ""),
-        ('phase: TEST not_stage: "validation"', "t10k", "batch_size: 100", ""),
-    ]:
-        stem = f"../../data/fashion-mnist/{part}"
-        files = f'source: "{stem}-images-idx3-ubyte.gz" label_source: "{stem}-labels-idx1-ubyte.gz"'
-        source = f"data_param {{ backend: IDX {options}\n    {files} }}"
-        net.data("Data", rule, source, f"mean_value: 73 scale: 0.011 {transform}".strip())
-    return "data"
+def fashion_mnist_input(net: Net, rule: str, part: str, options: str, augmentation: str = "") -> None:
+    stem = f"../../data/fashion-mnist/{part}"
+    files = f'source: "{stem}-images-idx3-ubyte.gz" label_source: "{stem}-labels-idx1-ubyte.gz"'
+    source = f"data_param {{ backend: IDX {options}\n    {files} }}"
+    net.data("Data", rule, source, f"mean_value: 73 scale: 0.011 {augmentation}".strip())
 
 
 def small(net: Net, x: str) -> str:
@@ -197,18 +190,32 @@ def small(net: Net, x: str) -> str:
     return net.dropout(x, 0.2)
 
 
-def write_fashion_mnist() -> None:
-    net = Net("small")
-    net.classify(small(net, fashion_mnist_input(net, "mirror: true")), 10)
-    net.write("fashion_mnist/small.prototxt")
-
-    net = Net("residual")
-    x = net.relu(net.conv_norm("stem", fashion_mnist_input(net, "mirror: true pad: 1 crop_size: 28"), 32, 3))
+def residual(net: Net, x: str) -> str:
+    x = net.relu(net.conv_norm("wider0", net.relu(net.conv_norm("stem", x, 16, 3)), 32, 3))
     for stage, width in enumerate([64, 128], 1):
         x = net.relu(net.conv_norm(f"wider{stage}", net.max_pool(f"pool{stage}", x, 2, 2), width, 3))
         y = net.conv_norm(f"res{stage}_2", net.relu(net.conv_norm(f"res{stage}_1", x, width, 3)), width, 3)
         x = net.relu(net.layer(f"res{stage}", "Eltwise", [x, y]))
-    net.classify(net.dropout(net.max_pool("pool3", x, 3, 2), 0.3), 10)
+    return net.dropout(net.max_pool("pool3", x, 3, 2), 0.3)
+
+
+def write_fashion_mnist() -> None:
+    shuffled = "batch_size: 64 shuffle: true"
+
+    net = Net("small")  # The last 5,000 training images serve the validation stage.
+    fashion_mnist_input(net, "phase: TRAIN", "train", f"{shuffled} record_count: 55000", "mirror: true")
+    fashion_mnist_input(
+        net, 'phase: TEST stage: "validation"', "train", "batch_size: 100 first_record: 55000"
+    )
+    fashion_mnist_input(net, 'phase: TEST not_stage: "validation"', "t10k", "batch_size: 100")
+    net.classify(small(net, "data"), 10)
+    net.write("fashion_mnist/small.prototxt")
+
+    net = Net("residual")
+    fashion_mnist_input(net, "phase: TRAIN", "train", shuffled, "mirror: true pad: 1 crop_size: 28")
+    fashion_mnist_input(net, "phase: TEST", "t10k", "batch_size: 100")
+    # No BatchNorm follows the last layer, and at the full rate its scores swing from step to step.
+    net.classify(residual(net, "data"), 10, param="param { lr_mult: 0.1 decay_mult: 10 }")
     net.write("fashion_mnist/residual.prototxt")
 
 
