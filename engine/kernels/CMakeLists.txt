@@ -15,3 +15,7 @@ numagrad_library(kernels
   PRIVATE ${onednn_library} numagrad_solver)
 target_include_directories(numagrad_kernels SYSTEM PRIVATE ${onednn_include})
 target_compile_options(numagrad_kernels PRIVATE -ffp-contract=fast -Wno-psabi)
+if(onednn_library MATCHES "/\\.deps/")
+  # It needs a newer libstdc++ than the compiler's. That lies beside it, where the loader looks and ld does not.
+  target_link_options(numagrad_kernels INTERFACE LINKER:--allow-shlib-undefined)
+endif()
