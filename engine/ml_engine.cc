@@ -30,14 +30,6 @@ void RequireSomethingToTrainOn(const Graph& graph, const Origin& origin) {
   }
 }
 
-void AddShare(const PassResult& pass, double passes, PassResult& mean) {
-  mean.loss += pass.loss / passes;
-  for (size_t i = 0; i < pass.outputs.size(); ++i) {
-    std::vector<double>& values = mean.outputs[i].values;
-    for (size_t k = 0; k < values.size(); ++k) values[k] += pass.outputs[i].values[k] / passes;
-  }
-}
-
 double MeanWithLatest(std::vector<double>& recent, double latest, int64_t window) {
   recent.push_back(latest);
   if (std::ssize(recent) > window) recent.erase(recent.begin(), recent.end() - window);
@@ -147,16 +139,13 @@ std::optional<TestReport> MLEngine::Test(int net, FunctionRef<bool()> goes_on) {
   int64_t& position = state().position.test_samples[net];
   const int64_t batch = test_net(net).graph().batch, passes = run_.tests[net].iterations;
   const int64_t own = CeilDiv(passes - ranks_.rank(), ranks_.size());
-  Net& tested = *nets_[1 + net];
-  TestReport report{iteration(), net, tested.Forward(position, 0)};
-  for (int64_t pass = ranks_.rank(); pass < RoundUp(passes, ranks_.size()); pass += ranks_.size()) {
-    if (pass >= ranks_.size() && !goes_on()) return std::nullopt;
-    if (pass < passes)
-      AddShare(tested.Forward(position + pass * batch), static_cast<double>(own), report.result);
-  }
-  if (exchange_) CombineResults(static_cast<double>(own), static_cast<double>(passes), ranks_, report.result);
+  const int64_t rounds = CeilDiv(passes, ranks_.size());  // A rank with a batch fewer sits out the last.
+  std::optional<PassResult> result = nets_[1 + net]->ForwardWhile(
+      position + ranks_.rank() * batch, own, [&](int64_t done) { return done == rounds || goes_on(); });
+  if (!result) return std::nullopt;
+  if (exchange_) CombineResults(static_cast<double>(own), static_cast<double>(passes), ranks_, *result);
   position += passes * batch;
-  return report;
+  return TestReport{iteration(), net, std::move(*result)};
 }
 
 void MLEngine::VisitState(FunctionRef<void()> job) {

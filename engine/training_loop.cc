@@ -17,7 +17,7 @@ class Loop {
   Ending Run() {
     Tell(&TrainingObserver::OnStart, engine_);
     const Ending ending = RunToTheEnd();
-    if (ending == Ending::kInterrupted) Save();
+    if (ending == Ending::kInterrupted || save_requested_) Save();
     Tell(&TrainingObserver::OnFinish, engine_, ending);
     return ending;
   }
@@ -72,7 +72,12 @@ class Loop {
     std::vector<int64_t>& positions = engine_.state().position.test_samples;
     const std::vector<int64_t> before = positions;
     for (int net = 0; net < std::ssize(run_.tests); ++net) {
-      const std::optional<TestReport> report = engine_.Test(net, [&] { return GoesOn(); });
+      int64_t done = 0;
+      const std::optional<TestReport> report = engine_.Test(net, [&] {
+        done += engine_.ranks().size();
+        Tell(&TrainingObserver::OnTestProgress, done, run_.tests[net].iterations);
+        return GoesOn();
+      });
       if (!report) {
         positions = before;
         return false;

@@ -24,6 +24,9 @@ class TrainingObserver {
   // snapshots.
   virtual void OnDisplay(const StepReport& /*step*/, double /*samples_per_second*/) {}
 
+  // Between a test's batches.
+  virtual void OnTestProgress(int64_t /*batches_done*/, int64_t /*batches*/) {}
+
   virtual void OnTest(const TestReport& /*test*/) {}
   virtual void OnSnapshot(int64_t /*iteration*/, std::span<const std::filesystem::path> /*files*/) {}
 

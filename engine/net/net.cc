@@ -1,6 +1,7 @@
 #include "engine/net/net.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "engine/data/feed.h"
 #include "engine/layers/layout.h"
@@ -65,8 +66,7 @@ Net::Net(Graph graph, Model& model, Teams& teams, const NetOptions& options, Ran
   for (const int blob : graph_.Outputs()) {
     if (Count(graph_.blobs[blob].shape) <= kMaxReportedValues) reported_.push_back(blob);
   }
-  teams.RunOnRoots([&](int domain) {
-    if (domain >= replicas) return;
+  OnReplicas([&](int domain) {
     replicas_[domain] = std::make_unique<Replica>(
         ReplicaSetup{graph_, model, teams, peers_.member(domain), ranks, options, key, domain,
                      BatchSlice(graph_.batch, teams, replicas, domain), stride_});
@@ -75,38 +75,56 @@ Net::Net(Graph graph, Model& model, Teams& teams, const NetOptions& options, Ran
 }
 
 PassResult Net::Forward(int64_t position, int64_t passes, FunctionRef<void(int64_t)> progress) {
-  return Run(position, passes, [&](int domain, int64_t pass) {
-    if (domain == 0) progress(pass + 1);
+  return *ForwardWhile(position, passes, [&](int64_t done) {
+    progress(done);
+    return true;
   });
+}
+
+std::optional<PassResult> Net::ForwardWhile(int64_t position, int64_t passes,
+                                            FunctionRef<bool(int64_t)> goes_on) {
+  for (int64_t pass = 0; pass < passes; ++pass) {
+    OnReplicas([&](int domain) { ForwardOn(domain, position, pass); });
+    if (!goes_on(pass + 1)) return std::nullopt;
+  }
+  return Means(passes);
 }
 
 PassResult Net::ForwardBackward(int64_t position, int64_t passes, float loss_scale,
                                 FunctionRef<void(int, int)> ready) {
-  return Run(position, passes, [&](int domain, int64_t pass) {
-    replicas_[domain]->Backward(loss_scale, pass > 0, [&](int param) {
-      if (pass + 1 < passes) return;
-      model_.FinishGradient(domain, param);
-      ready(domain, param);
-    });
+  OnReplicas([&](int domain) {
+    for (int64_t pass = 0; pass < passes; ++pass) {
+      ForwardOn(domain, position, pass);
+      replicas_[domain]->Backward(loss_scale, pass > 0, [&](int param) {
+        if (pass + 1 < passes) return;
+        model_.FinishGradient(domain, param);
+        ready(domain, param);
+      });
+    }
+  });
+  return Means(passes);
+}
+
+void Net::OnReplicas(FunctionRef<void(int)> job) {
+  teams_.RunOnRoots([&](int domain) {
+    if (domain < std::ssize(replicas_)) job(domain);
   });
 }
 
-PassResult Net::Run(int64_t position, int64_t passes, FunctionRef<void(int, int64_t)> after_forward) {
-  teams_.RunOnRoots([&](int domain) {
-    if (domain >= static_cast<int>(replicas_.size())) return;
-    Replica& replica = *replicas_[domain];
-    Tally& tally = tallies_[domain];
+void Net::ForwardOn(int domain, int64_t position, int64_t pass) {
+  Replica& replica = *replicas_[domain];
+  Tally& tally = tallies_[domain];
+  if (pass == 0) {
     tally.loss = 0;
     for (std::vector<double>& sums : tally.outputs) std::fill(sums.begin(), sums.end(), 0.0);
     if (refreshes_) model_.Refresh(domain);
-    for (int64_t pass = 0; pass < passes; ++pass) {
-      tally.loss += replica.Forward(position + pass * stride_);
-      for (size_t i = 0; i < reported_.size(); ++i) AddOutput(replica, reported_[i], tally.outputs[i]);
-      after_forward(domain, pass);
-    }
-  });
+  }
+  tally.loss += replica.Forward(position + pass * stride_);
+  for (size_t i = 0; i < reported_.size(); ++i) AddOutput(replica, reported_[i], tally.outputs[i]);
+}
 
-  const auto divisor = static_cast<double>(std::max<int64_t>(passes, 1));
+PassResult Net::Means(int64_t passes) const {
+  const auto divisor = passes > 0 ? static_cast<double>(passes) : HUGE_VAL;  // No passes give zeros.
   PassResult result;
   for (const Tally& tally : tallies_) result.loss += tally.loss / divisor;
   for (size_t i = 0; i < reported_.size(); ++i) {

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -46,12 +47,16 @@ class Net {
   int64_t stride() const { return stride_; }
 
   // Runs `passes` batches, the first from sample `position` of the stream. Returns the means over them.
-  // Tells `progress`, on the first root, how many are done.
+  // Tells `progress` how many are done.
   PassResult Forward(
       int64_t position, int64_t passes = 1, FunctionRef<void(int64_t done)> progress = [](int64_t) {});
 
-  // The same, and leaves the sum of their gradients with the model. Calls `ready` on a domain's root as soon
-  // as that domain's gradient of a parameter is whole, in one order on every domain.
+  // The same, but gives up, with no result, as soon as `goes_on` says no after a batch.
+  std::optional<PassResult> ForwardWhile(int64_t position, int64_t passes,
+                                         FunctionRef<bool(int64_t done)> goes_on);
+
+  // As Forward, and leaves the sum of their gradients with the model. Calls `ready` on a domain's root as
+  // soon as that domain's gradient of a parameter is whole, in one order on every domain.
   PassResult ForwardBackward(int64_t position, int64_t passes, float loss_scale,
                              FunctionRef<void(int domain, int param)> ready);
 
@@ -70,7 +75,9 @@ class Net {
     std::vector<std::vector<double>> outputs;
   };
 
-  PassResult Run(int64_t position, int64_t passes, FunctionRef<void(int domain, int64_t pass)> after_forward);
+  void OnReplicas(FunctionRef<void(int domain)> job);
+  void ForwardOn(int domain, int64_t position, int64_t pass);
+  PassResult Means(int64_t passes) const;
   void AddOutput(const Replica& replica, int blob, std::span<double> whole) const;
 
   Graph graph_;

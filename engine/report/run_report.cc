@@ -88,6 +88,10 @@ class RunReport final : public TrainingObserver {
     log_->Display(step, samples_per_second);
   }
 
+  void OnTestProgress(int64_t batches_done, int64_t batches) override {
+    log_->TestProgress(batches_done, batches);
+  }
+
   void OnTest(const TestReport& test) override {
     ForFiles([&](auto& file) { file.Add(test); });
     log_->Test(test);

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include "engine/report/outputs_text.h"
-#include "engine/report/progress.h"
 
 namespace numagrad {
 namespace {
@@ -49,7 +48,13 @@ void TrainingLog::Display(const StepReport& step, double samples_per_second, Clo
   console_.Line(line);
 }
 
+void TrainingLog::TestProgress(int64_t batches_done, int64_t batches, Clock::time_point now) {
+  if (!testing_) testing_.emplace(console_, "testing", batches, now);
+  testing_->Update(batches_done, {}, now);
+}
+
 void TrainingLog::Test(const TestReport& test, Clock::time_point now) {
+  testing_.reset();
   const std::string which = outline_.has_several_tests() ? fmt::format("test {}", test.net) : "test";
   const std::string results = console_.Bold(DescribeOutputs(test.result.outputs));
   Interject(fmt::format("{}: {} {}", Position(test.iteration), which, results), now);

@@ -2,11 +2,13 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "engine/ml_engine.h"
 #include "engine/report/console.h"
+#include "engine/report/progress.h"
 #include "engine/report/run_outline.h"
 
 namespace numagrad {
@@ -26,6 +28,7 @@ class TrainingLog {
 
   void Step(const StepReport& step, Clock::time_point now = Clock::now());
   void Display(const StepReport& step, double samples_per_second, Clock::time_point now = Clock::now());
+  void TestProgress(int64_t batches_done, int64_t batches, Clock::time_point now = Clock::now());
   void Test(const TestReport& test, Clock::time_point now = Clock::now());
 
   // Prints a line about something that paused the steps.
@@ -47,6 +50,7 @@ class TrainingLog {
   Clock::time_point start_;
   Window window_;
   std::string bar_;
+  std::optional<ProgressMeter> testing_;
 };
 
 }  // namespace numagrad

@@ -13,6 +13,7 @@
 #include "engine/config/load.h"
 #include "engine/data/caffe_formats.h"
 #include "engine/ml_engine.h"
+#include "engine/training_loop.h"
 #include "tests/comm/ranks_main.h"
 #include "tests/comm/toy_run.h"
 #include "tests/data/data_files.h"
@@ -116,6 +117,22 @@ INSTANTIATE_TEST_SUITE_P(Domains, OnRanks, ::testing::Values(1, 2));
 
 TEST_P(OnRanks, ClippingAndAccumulationGiveOneProcesssResult) {
   ExpectResultsOfOneProcess({.solver = "momentum: 0.9 weight_decay: 0.01 clip_gradients: 0.5 iter_size: 2"});
+}
+
+TEST_P(OnRanks, ASnapshotAskedForDuringTheLastTestIsWritten) {
+  Trainer shared(ToyRun{.solver = "snapshot_after_train: false"}.Write(files_, World().size()), &World(),
+                 domains());
+  int polls_at_the_end = 0, saves = 0;
+  const auto save = [&] {
+    ++saves;
+    return std::vector<std::filesystem::path>();
+  };
+  const auto poll = [&] {  // The first poll at iteration 8 follows its step, and the second a test batch.
+    return Interruption{.save =
+                            World().rank() == 1 && shared.engine.iteration() == 8 && ++polls_at_the_end == 2};
+  };
+  EXPECT_EQ(Train(shared.engine, {.save = save, .poll = poll}), Ending::kCompleted);
+  EXPECT_EQ(saves, World().rank() == 0 ? 1 : 0);
 }
 
 TEST_P(OnRanks, LambAndLarsUseTheNormsOfWholeTensors) {

@@ -94,6 +94,16 @@ TEST_F(Watching, ATerminalGetsOneLiveBarAndALineForEachTest) {
   EXPECT_EQ(std::count(shown.begin(), shown.end(), '\n'), 1);
 }
 
+TEST_F(Watching, ALongTestShowsItsOwnProgress) {
+  for (const bool terminal : {true, false}) {
+    const Screen screen(terminal);
+    TrainingLog log(screen.console(), {.max_iter = 100}, kStart);
+    log.TestProgress(1, 50, kStart);
+    log.TestProgress(10, 50, kStart + seconds(11));
+    EXPECT_THAT(screen.Take(), HasSubstr(terminal ? "]  20% 10/50, 44s left" : "testing: 10/50, 44s left\n"));
+  }
+}
+
 TEST_F(Watching, NoColorLeavesTheBarAndADumbTerminalGetsPlainLines) {
   setenv("NO_COLOR", "1", 1);
   EXPECT_THAT(Log(true), ::testing::AllOf(Not(HasSubstr("\x1b")), HasSubstr("[>")));
