@@ -7,7 +7,9 @@ Each time is a median of optimizer.step(), Python included. A ratio is the media
 import argparse
 import importlib.util
 import json
+import shutil
 import statistics
+import subprocess
 import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -155,6 +157,9 @@ def measure(name: str, model: str, rounds: int, deepspeed: bool) -> dict[str, An
     ours = times.pop("numagrad")
     return {
         "case": name,
+        "type": CASES[name].rule,
+        "precision": CASES[name].precision,
+        "clip": CASES[name].clip,
         "model": model,
         "params": count,
         "median_ms": statistics.median(ours),
@@ -167,11 +172,21 @@ def measure(name: str, model: str, rounds: int, deepspeed: bool) -> dict[str, An
     }
 
 
+def share_of_limit(numagrad_program: str, result: dict[str, Any]) -> float:
+    """The time that our step's bytes take at the memory limit, over the step's own."""
+    command = [numagrad_program, "bench", "--json", f"--threads={torch.get_num_threads()}"]
+    command += [f"--{key}={result[key]}" for key in ("type", "precision", "params")]
+    bench = json.loads(subprocess.check_output([*command, *(["--clip"] if result["clip"] else [])]))
+    return float(bench["median_ms"] * bench["limit_fraction"] / result["median_ms"])
+
+
 def describe(result: dict[str, Any]) -> str:
     held = result["bytes_held"]
     lines = [
         f"{result['case']:18}{'numagrad':19}{result['median_ms']:7.1f} ms {held['numagrad']:3.0f} B/param"
     ]
+    if "limit_fraction" in result:
+        lines[0] += f" {result['limit_fraction']:6.0%} of the memory limit"
     for peer, ms in result["peers"].items():
         lines.append(
             f"{'':18}{peer:19}{ms:7.1f} ms {held[peer]:3.0f} B/param {result['speedups'][peer]:6.2f}x"
@@ -185,17 +200,22 @@ def main() -> None:
     parser.add_argument("--model", nargs="+", choices=MODELS, default=["even"], help="even: 50 tensors of 2M")
     parser.add_argument("--rounds", type=int, default=11)
     parser.add_argument("--deepspeed", action="store_true", help="also time DeepSpeed's CPUAdam")
+    parser.add_argument("--numagrad", metavar="PROGRAM", help="the trainer, to measure the memory limit with")
     parser.add_argument("--json", action="store_true", help="print a JSON line for each case")
     flags = parser.parse_args()
     if flags.rounds < 1:
         parser.error("--rounds must be 1 or more")
     if flags.deepspeed and importlib.util.find_spec("deepspeed") is None:
         parser.error("--deepspeed needs DeepSpeed: pip install deepspeed")
+    if flags.numagrad and shutil.which(flags.numagrad) is None:
+        parser.error(f"--numagrad: {flags.numagrad} is not a program")
     for model in flags.model:
         if not flags.json:
             print(f"{model}: PyTorch {torch.__version__}, {torch.get_num_threads()} threads")
         for name in flags.case:
             result = measure(name, model, flags.rounds, flags.deepspeed)
+            if flags.numagrad:
+                result["limit_fraction"] = share_of_limit(flags.numagrad, result)
             print(json.dumps(result) if flags.json else describe(result), flush=True)
 
 

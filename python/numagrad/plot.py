@@ -1,6 +1,7 @@
 """Pictures of runs, schedules and benchmarks: python -m numagrad.plot --help."""
 
 import argparse
+import contextlib
 import json
 import os
 import shutil
@@ -41,11 +42,14 @@ class PlotError(Exception):
 
 
 def read_records(path: Path) -> list[Record]:
-    """The objects in a JSON Lines file. A run may be in the middle of writing the last one."""
+    """The objects in a JSON list, or in a JSON Lines file, whose last line a run may still be writing."""
     try:
         text = path.read_text(encoding="utf-8-sig")
     except (OSError, UnicodeError) as error:
         raise PlotError(f"{path}: cannot be read: {error}") from error
+    with contextlib.suppress(ValueError):
+        if isinstance(whole := json.loads(text), list) and all(isinstance(item, dict) for item in whole):
+            return whole
     lines = text.split("\n")
     records = []
     for number, line in enumerate(lines, 1):
@@ -181,7 +185,10 @@ def schedule_figure(solvers: Sequence[Path], check_options: Sequence[str] = ()) 
 def _bench_results(path: Path) -> list[Record]:
     results = read_records(path)
     if not results or any("median_ms" not in result or "limit_fraction" not in result for result in results):
-        raise PlotError(f"{path}: each line must be a result of numagrad bench --json.")
+        raise PlotError(
+            f"{path}: it must hold results of numagrad bench --json, bench_solver.py, "
+            "or bench_optim.py --json --numagrad PROGRAM."
+        )
     return results
 
 
@@ -247,7 +254,7 @@ def _parser() -> argparse.ArgumentParser:
     for kind, files, summary in (
         ("metrics", "METRICS", "loss, accuracy and rate, from files that train --metrics wrote"),
         ("schedule", "SOLVER", "the rate that solver files will use"),
-        ("bench", "RESULTS", "step times, from files that hold lines of bench --json"),
+        ("bench", "RESULTS", "step times, from the JSON of numagrad bench or the benchmark scripts"),
     ):
         sub = kinds.add_parser(kind, help=summary, description=f"Draws {summary}.")
         sub.add_argument("files", metavar=files, type=Path, nargs="+")

@@ -1,6 +1,8 @@
 """Event files in TensorBoard's own reader, and the plots."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -95,6 +97,15 @@ def test_a_schedule_is_drawn_before_it_is_run(tmp_path: Path, plot, monkeypatch)
     monkeypatch.setenv("NUMAGRAD", str(PROGRAM))
     (axes,) = plot.schedule_figure([tmp_path / "solver.prototxt"], ["--set=stepsize=8"]).axes
     assert drawn(axes) == [[[i, 0.5 ** (1 + i // 8)] for i in range(20)]]
+
+
+@needs_trainer
+def test_the_sweeps_own_file_is_drawn(tmp_path: Path, plot):
+    script = Path(__file__).parents[2] / "scripts" / "bench_solver.py"
+    sweep = ["--rules=SGD", "--precisions", "fp32", "split", "--sizes=10K", "--threads=1", "--rounds=1"]
+    subprocess.run([sys.executable, script, "--numagrad", PROGRAM, *sweep], cwd=tmp_path, check=True)
+    (axes,) = plot.bench_figure([tmp_path / "bench_solver.json"]).axes
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["SGD fp32", "SGD split"]
 
 
 def test_a_benchmark_is_drawn_against_its_limit_and_peers(tmp_path: Path, plot):
