@@ -53,7 +53,7 @@ function(numagrad_install_trainer)
   # Laid out as the checkout is, so that the recipes find their data and the script knows where to put it.
   install(DIRECTORY configs DESTINATION ${share_dir})
   install(FILES scripts/common.sh DESTINATION ${share_dir}/scripts)
-  install(PROGRAMS scripts/fetch_fashion_mnist.sh DESTINATION ${share_dir}/scripts)
+  install(PROGRAMS scripts/fetch_fashion_mnist.sh scripts/import_resnet50.py DESTINATION ${share_dir}/scripts)
 endfunction()
 
 # An install copies Fashion-MNIST if this machine has it. The Debian package links to Debian's own instead.

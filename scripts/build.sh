@@ -4,7 +4,7 @@
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 
-# oneDNN 3 trains about 1.5 times as fast as the 2.x that Debian 12 and Ubuntu 22.04 have.
+# The layers that use oneDNN run faster on version 3 than on the 2.x of Debian 12 and Ubuntu 22.04.
 fetch_onednn() {
   local conda
   [[ ! -e .deps/onednn/lib/libdnnl.so ]] || return 0
@@ -16,7 +16,7 @@ fetch_onednn() {
       'onednn=3.*=omp*' >/dev/null && return 0
     rm -rf .deps/onednn
   done
-  say "Using the distribution's oneDNN. With micromamba, mamba or conda on the PATH this fetches a faster one."
+  say "Using the distribution's oneDNN. With micromamba, mamba or conda on the PATH this fetches a newer one."
   return 1
 }
 
