@@ -6,7 +6,7 @@
 
 #include "solver/exact_sum.h"
 #include "solver/shards.h"
-#include "solver/solver_node.h"
+#include "solver/step.h"
 
 namespace numagrad {
 

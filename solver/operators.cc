@@ -14,7 +14,7 @@
 #include "solver/rules/lamb.h"
 #include "solver/shard_plan.h"
 #include "solver/simd/float_mode.h"
-#include "solver/solver_node.h"
+#include "solver/step.h"
 
 namespace numagrad::ops {
 namespace {

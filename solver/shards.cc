@@ -117,6 +117,7 @@ void Shards::SetGroup(int group, const Hyperparameters& hyper) {
 // One buffer for each domain and kind of array.
 void Shards::Allocate(std::vector<Request>& requests) {
   if (requests.empty()) return;
+  workers_.Run([](Worker) {});  // If their threads cannot start, that must come before any change.
   const auto index_of = [](const Request& request) {
     return request.domain * PieceArrays::kCount + request.kind;
   };

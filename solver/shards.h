@@ -8,9 +8,10 @@
 
 #include "solver/function_ref.h"
 #include "solver/kernels/stretch.h"
+#include "solver/numa/workers.h"
 #include "solver/rules/table.h"
 #include "solver/shard_plan.h"
-#include "solver/solver_node.h"
+#include "solver/step.h"
 
 namespace numagrad {
 

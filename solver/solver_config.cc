@@ -50,7 +50,6 @@ std::string_view Name(Policy policy) { return kPolicyNames.at(static_cast<size_t
 std::string_view Name(Precision precision) { return kPrecisionNames.at(static_cast<size_t>(precision)); }
 
 std::optional<Rule> ParseRule(std::string_view name) { return FindName<Rule>(RuleNames(), name); }
-std::optional<Policy> ParsePolicy(std::string_view name) { return FindName<Policy>(kPolicyNames, name); }
 std::optional<Precision> ParsePrecision(std::string_view name) {
   return FindName<Precision>(kPrecisionNames, name);
 }

@@ -70,7 +70,6 @@ std::string_view Name(Rule rule);
 std::string_view Name(Policy policy);
 std::string_view Name(Precision precision);
 std::optional<Rule> ParseRule(std::string_view name);
-std::optional<Policy> ParsePolicy(std::string_view name);
 std::optional<Precision> ParsePrecision(std::string_view name);
 
 // What a group of tensors may have of its own. Start from DefaultConfig(rule): defaults differ by rule.

@@ -142,6 +142,14 @@ struct SolverNode::Impl {
     SolverConfig changed = config;
     changed.hyper = hyper;
     ValidateOrThrow(changed);
+    const Hyperparameters& first = config.hyper;
+    if (config.schedule.lr_policy == Policy::kPclDnn &&
+        (hyper.base_lr != first.base_lr || hyper.momentum != first.momentum ||
+         hyper.weight_decay != first.weight_decay)) {
+      throw InputError(
+          "lr_policy \"pcl_dnn\" sets base_lr, momentum and weight_decay itself. Use lr_mult and "
+          "decay_mult.");
+    }
   }
 
   const SolverConfig config;

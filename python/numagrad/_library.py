@@ -77,6 +77,7 @@ _RETURNING_STATUS: dict[str, tuple[Any, ...]] = {
     "solver_notices": (_HANDLE, _TEXT),
     "solver_precision": (_HANDLE, POINTER(c_int)),
     "solver_add_group": (_HANDLE, POINTER(Setting), c_size_t, POINTER(c_int)),
+    "solver_get_setting": (_HANDLE, c_int, POINTER(Setting)),
     "solver_set_group": (_HANDLE, c_int, POINTER(Setting), c_size_t),
     "solver_add_tensors": (_HANDLE, POINTER(Tensor), c_size_t),
     "solver_rebind": (_HANDLE, c_int, c_void_p),

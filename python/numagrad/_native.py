@@ -139,6 +139,11 @@ class NativeSolver:
         self._c.numagrad_solver_add_group(self._handle, _c_settings(settings), len(settings), group)
         return group.value
 
+    def setting(self, group: int, name: str) -> float:
+        settings = _c_settings({name: 0})
+        self._c.numagrad_solver_get_setting(self._handle, group, settings)
+        return float(settings[0].value)
+
     def set_group(self, group: int, settings: Mapping[str, float]) -> None:
         self._c.numagrad_solver_set_group(self._handle, group, _c_settings(settings), len(settings))
 

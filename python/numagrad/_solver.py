@@ -63,7 +63,7 @@ class Solver:
         self._names = [f"tensors[{i}]" for i in range(len(self._tensors))]
         self._views = list(map(writable_view_of, self._tensors, self._names))
         self._fp32_gradients = fp32_gradients
-        self._changed: dict[str, float] = {}
+        self._original: dict[str, float] = {}  # The text's values of what set() has changed.
         check_apart(self._views, self._names)
         count = len(self._views)
         rates = [1.0] * count if lr_mult is None else _one_each(lr_mult, "lr_mult", count)
@@ -105,8 +105,9 @@ class Solver:
 
     def set(self, **hyperparameters: float) -> None:
         """Changes hyperparameters that the text lists as `changeable`, under their prototxt names."""
+        before = self._settings(hyperparameters)
         self._native.set_group(0, hyperparameters)
-        self._changed |= {name: float(value) for name, value in hyperparameters.items()}
+        self._original = before | self._original
 
     @property
     def iteration(self) -> int:
@@ -130,7 +131,7 @@ class Solver:
         """A copy of all that a resume needs. Arrays are float32; each "master" holds a tensor's weights."""
         self._follow_tensors()
         return {
-            "hyperparameters": dict(self._changed),
+            "hyperparameters": self._settings(self._original),
             "progress": self._native.progress(),
             "step_counts": self._native.step_counts(len(self._views)),
             "tensors": [
@@ -143,18 +144,16 @@ class Solver:
         """Restores a state_dict, weights included. If it does not fit, no weight or state changes."""
         self._follow_tensors()
         saved = _one_each(state["tensors"], "The state", len(self._views))
-        self.set(**state["hyperparameters"])  # They decide which arrays there are.
-        for index, (view, arrays) in enumerate(zip(self._views, saved, strict=True)):
-            found = {name: np.shape(values) for name, values in arrays.items()}
-            needed = dict.fromkeys(self._array_names(index), view.shape)
-            if found != needed:
-                raise ValueError(f"The state of {self._names[index]} has {found}, but needs {needed}.")
-        before = self._native.progress()
-        self._native.set_progress(state["progress"])
+        hyperparameters = self._original | state["hyperparameters"]
+        settings, progress = self._settings(hyperparameters), self._native.progress()
         try:
+            self.set(**hyperparameters)  # They decide which arrays there are.
+            self._check_fit(saved)
+            self._native.set_progress(state["progress"])
             self._native.set_step_counts(state["step_counts"])
         except Exception:
-            self._native.set_progress(before)
+            self.set(**settings)
+            self._native.set_progress(progress)
             raise
         for index, (view, arrays) in enumerate(zip(self._views, saved, strict=True)):
             for name, values in arrays.items():
@@ -164,6 +163,16 @@ class Solver:
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("A Solver cannot be copied or pickled; use state_dict() and load_state_dict().")
+
+    def _settings(self, names: Iterable[str]) -> dict[str, float]:
+        return {name: self._native.setting(0, name) for name in names}
+
+    def _check_fit(self, saved: Sequence[Mapping[str, Any]]) -> None:
+        for index, (view, arrays) in enumerate(zip(self._views, saved, strict=True)):
+            found = {name: np.shape(values) for name, values in arrays.items()}
+            needed = dict.fromkeys(self._array_names(index), view.shape)
+            if found != needed:
+                raise ValueError(f"The state of {self._names[index]} has {found}, but needs {needed}.")
 
     def _gradient_dtype(self, view: View) -> str:
         return "float32" if self._fp32_gradients else view.dtype

@@ -46,24 +46,25 @@ numagrad_status WithNode(Handle* solver, const Body& body) {
   });
 }
 
-void ApplySetting(const numagrad_setting& setting, Hyperparameters& hyper) {
+// Calls visit(the number or flag that `setting` names).
+template <typename Hyper, typename Visit>
+void VisitSetting(const numagrad_setting& setting, Hyper& hyper, const Visit& visit) {
   const std::string_view name = &Required(setting.name, "A setting's name");
   std::vector<std::string_view> names;
   for (const NumberField& field : NumberFields()) {
-    if (field.name == name) hyper.*field.member = setting.value;
+    if (field.name == name) return visit(hyper.*field.member);
     names.push_back(field.name);
   }
   for (const FlagField& field : FlagFields()) {
-    if (field.name == name) hyper.*field.member = setting.value != 0;
+    if (field.name == name) return visit(hyper.*field.member);
     names.push_back(field.name);
   }
-  if (std::find(names.begin(), names.end(), name) == names.end()) {
-    throw InputError(prototxt::UnknownName("The hyperparameter", name, names));
-  }
+  throw InputError(prototxt::UnknownName("The hyperparameter", name, names));
 }
 
 Hyperparameters WithSettings(Hyperparameters hyper, const numagrad_setting* settings, size_t count) {
-  for (const numagrad_setting& setting : ListOf(settings, count, "settings")) ApplySetting(setting, hyper);
+  for (const numagrad_setting& setting : ListOf(settings, count, "settings"))
+    VisitSetting(setting, hyper, [&]<typename T>(T& value) { value = static_cast<T>(setting.value); });
   return hyper;
 }
 
@@ -108,6 +109,7 @@ using numagrad::SolverNode;
 using numagrad::capi::Guard;
 using numagrad::capi::ListOf;
 using numagrad::capi::Required;
+using numagrad::capi::VisitSetting;
 using numagrad::capi::WithNode;
 
 numagrad_status numagrad_solver_create(const char* prototxt, numagrad_workers* workers,
@@ -137,6 +139,13 @@ numagrad_status numagrad_solver_add_group(numagrad_solver* solver, const numagra
   return WithNode(solver, [&](SolverNode& node) {
     int& added = Required(group, "group");
     added = node.AddGroup(numagrad::capi::WithSettings(node.hyperparameters(), settings, count));
+  });
+}
+
+numagrad_status numagrad_solver_get_setting(numagrad_solver* solver, int group, numagrad_setting* setting) {
+  return WithNode(solver, [&](const SolverNode& node) {
+    VisitSetting(Required(setting, "setting"), node.hyperparameters(group),
+                 [&](double value) { setting->value = value; });
   });
 }
 

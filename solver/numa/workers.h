@@ -21,7 +21,8 @@ class Workers {
   virtual int domains() const = 0;
   virtual int threads(int domain) const = 0;
 
-  // Runs `job` once on every worker and waits for all of them. Allocates nothing. `job` must not throw.
+  // Runs `job` once on every worker and waits for all of them. `job` must not throw. Allocates nothing,
+  // except that a first call may start threads, and throws if it cannot.
   virtual void Run(FunctionRef<void(Worker)> job) = 0;
 
   // Zeroed memory on the domain's nodes. Safe from any thread.

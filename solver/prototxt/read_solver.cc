@@ -130,6 +130,12 @@ ScheduleConfig ReadSchedule(const SolverParameter& solver, Document& document) {
   if (!solver.warmup_lr().empty() && !solver.has_warmup_epochs() && !solver.has_warmup_iter()) {
     schedule.warmup_epochs = kGxmWarmupEpochs;
   }
+  constexpr std::array kByGamma = {Policy::kStep, Policy::kMultistep, Policy::kExp, Policy::kPlateau};
+  if (!solver.has_gamma() &&
+      std::find(kByGamma.begin(), kByGamma.end(), schedule.lr_policy) != kByGamma.end()) {
+    document.Notify(solver, "lr_policy",
+                    "gamma is not set, so the rate's first drop is to 0, as in Caffe. 0.1 is usual.");
+  }
   if (schedule.lr_policy == Policy::kPclDnn) {
     schedule.lr_change_epochs = ToVector(solver.lr_change_epochs());
     schedule.epoch_learning_rate = ToVector(solver.learning_rate());
@@ -143,7 +149,7 @@ Precision ReadPrecision(const SolverParameter& solver, Document& document) {
   const bool bf16 = solver.data_type() == proto::BF16;
   if (!solver.has_precision()) return bf16 ? Precision::kMixed : Precision::kFp32;
   const auto precision = static_cast<Precision>(Choose(solver, "precision", PrecisionNames(), document));
-  if (solver.has_data_type() && ParsePrecision(solver.precision()) &&
+  if (solver.has_data_type() && FindName(solver.precision(), PrecisionNames()) &&
       bf16 == (precision == Precision::kFp32)) {
     document.Report(
         solver, "precision",
@@ -199,13 +205,21 @@ void ValidateSolverConfig(const SolverConfig& config, const SolverParameter& sol
 void OverrideSolverField(const std::string& assignment, SolverParameter& solver, Document& document) {
   const std::string name = assignment.substr(0, assignment.find_first_of("= "));
   const bool accumulates = std::find(kAccumulating.begin(), kAccumulating.end(), name) != kAccumulating.end();
+  const bool had_base_lr = solver.has_base_lr();
   document.Override(assignment, solver, accumulates);
 
-  // The rate's name decides the dialect, which an override should not change.
+  // The names of these rates decide the dialect and its defaults, which an override should not change.
   if (name == "base_lr" && solver.has_base_lr() && solver.learning_rate_size() > 0) {
     solver.set_learning_rate(0, solver.base_lr());
-    solver.clear_base_lr();
-    return;
+    return solver.clear_base_lr();
+  }
+  if (name == "learning_rate" && had_base_lr && solver.learning_rate_size() == 1) {
+    solver.set_base_lr(solver.learning_rate(0));
+    return solver.clear_learning_rate();
+  }
+  if (name == "warmup_start_lr" && solver.has_warmup_start_lr() && solver.warmup_lr_size() > 0) {
+    solver.set_warmup_lr(0, solver.warmup_start_lr());
+    return solver.clear_warmup_start_lr();
   }
   for (const Synonyms& names : kSynonyms) {
     if (name != names.field && name != names.other) continue;

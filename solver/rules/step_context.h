@@ -6,7 +6,7 @@
 #include "solver/solver_config.h"
 
 // A rule is a struct of one step's constants, derived in double by `For`, and an `Apply` that maps a weight,
-// its gradient and its kSlots state values to the new weight. V is a float or a vector of them. The gradient
+// its gradient and its kSlots state values to the new weight. V is a vector of floats. The gradient
 // arrives summed, scaled, clipped and, unless the rule decays the weight itself, decayed.
 
 namespace numagrad {

@@ -162,3 +162,25 @@ def test_a_checkpoint_carries_what_set_changed():
 def test_gamma_without_a_policy_gives_a_warning():
     with pytest.warns(UserWarning, match="lr_policy is not set"):
         numagrad.Solver("base_lr: 1 gamma: 0.1 stepsize: 5", [ones(1)])
+
+
+def test_loading_a_state_undoes_a_later_change_of_a_hyperparameter():
+    weights = np.zeros(1, np.float32)
+    solver = numagrad.Solver('base_lr: 0.25 changeable: "base_lr"', [weights])
+    state = solver.state_dict()
+    solver.set(base_lr=2)
+    with pytest.raises(ValueError, match="needs"):
+        solver.load_state_dict(state | {"tensors": [{}]})
+    solver.step([np.ones(1, np.float32)])
+    assert weights[0] == -2
+    solver.load_state_dict(state)
+    solver.step([np.ones(1, np.float32)])
+    assert weights[0] == -0.25
+
+
+def test_a_schedule_that_sets_the_rate_itself_refuses_another():
+    text = """lr_policy: "pcl_dnn" lr_change_epochs: 0 learning_rate: 0.1 momentum: 0 weight_decay: 0
+        iterations_per_epoch: 1 changeable: "base_lr" """
+    solver = numagrad.Solver(text, [np.zeros(1, np.float32)])
+    with pytest.raises(ValueError, match="sets base_lr"):
+        solver.set(base_lr=2)

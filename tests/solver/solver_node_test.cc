@@ -161,7 +161,7 @@ TEST(Validate, EveryRulesDefaultsAreValidAndItsNameParsesInAnyCase) {
     EXPECT_EQ(Name(ParseRule(name).value()), name);
   }
   EXPECT_EQ(ParseRule("ADAGRAD"), Rule::kAdaGrad);
-  EXPECT_EQ(ParsePolicy("Cosine_Restarts"), Policy::kCosineRestarts);
+  EXPECT_EQ(ParsePrecision("Split"), Precision::kSplit);
   EXPECT_EQ(ParsePrecision("bf16"), std::nullopt);
 }
 

@@ -89,6 +89,9 @@ typedef struct numagrad_setting {
 numagrad_status numagrad_solver_add_group(numagrad_solver* solver, const numagrad_setting* settings,
                                           size_t count, int* group);
 
+// Fills in the value of the setting that has that name.
+numagrad_status numagrad_solver_get_setting(numagrad_solver* solver, int group, numagrad_setting* setting);
+
 // Only what the text lists as `changeable` can take a new value.
 numagrad_status numagrad_solver_set_group(numagrad_solver* solver, int group,
                                           const numagrad_setting* settings, size_t count);
