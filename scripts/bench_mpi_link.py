@@ -124,7 +124,7 @@ def main() -> None:
             f"backward {median(t.backward_ms for t in timings):.0f} ms, "
             f"waiting {median(t.waiting_ms for t in timings):.0f} ms"
         )
-    hidden = [1 - overlapped.waiting_ms / plain.waiting_ms for plain, overlapped in rounds]
+    hidden = [(plain.step_ms - overlapped.step_ms) / plain.waiting_ms for plain, overlapped in rounds]
     print(f"hidden: {median(hidden):.0%} ({min(hidden):.0%} to {max(hidden):.0%})")
 
 

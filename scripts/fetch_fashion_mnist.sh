@@ -22,9 +22,10 @@ wanted=()
 for name in "${!checksums[@]}"; do is_whole "$folder/$name" "$name" || wanted+=("$name"); done
 ((${#wanted[@]} > 0)) || exit 0
 
-mkdir -p "$folder"
 [[ -n ${FASHION_MNIST_URL:-} ]] || prefer dataset-fashion-mnist="$packaged"
+mkdir -p "$(readlink -m "$folder")" # In our Debian package it is a link to $packaged.
 for name in "${wanted[@]}"; do
+  ! is_whole "$folder/$name" "$name" || continue
   part=$folder/$name.part
   if [[ -z ${FASHION_MNIST_URL:-} && -e $packaged/$name ]]; then
     origin=$packaged/$name

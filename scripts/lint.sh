@@ -15,6 +15,20 @@ translation_units() {
     $2 == "file" && chosen { print $4 }' build-sanitize/compile_commands.json | sort -u
 }
 
+# Each folder of engine/ may include those before it. "." stands for the files directly in engine/.
+check_layering() {
+  local parts=(config data kernels layers net checkpoint comm . tune predict export report cli) i later files
+  local include='#\s*include\s*["<]([.][.]/)*engine/'
+  ! grep -rnE "$include" solver || die "solver/ must include nothing from engine/"
+  for i in "${!parts[@]}"; do
+    files=("engine/${parts[i]}"/*.{h,cc})
+    for later in "${parts[@]:i+1}"; do
+      if [[ $later == . ]]; then later='[a-z_]+[.]h'; else later+=/; fi
+      ! grep -nE "$include$later" "${files[@]}" || die "engine/${parts[i]} includes a part that is above it"
+    done
+  done
+}
+
 tidy() {
   local units
   require clang-tidy=clang-tidy
@@ -38,6 +52,6 @@ if (($# == 0)); then
   say "shellcheck"
   sources '*.sh' '*.sbatch' .ci/run | xargs -0 shellcheck --external-sources
   say "Layering"
-  ! grep -rnE '#\s*include\s*["<]([.][.]/)*engine/' solver || die "solver/ must include nothing from engine/"
+  check_layering
 fi
 tidy "$@"

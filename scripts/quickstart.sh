@@ -10,7 +10,6 @@ scripts/fetch_fashion_mnist.sh
 
 readonly metrics=runs/quickstart.jsonl
 mkdir -p runs
-rm -f "$metrics"
 say "Training configs/fashion_mnist/lenet_solver.prototxt"
 build/numagrad train --solver configs/fashion_mnist/lenet_solver.prototxt --metrics "$metrics" "$@"
 sed -n 's/.*"event": *"test".*"accuracy": *\([0-9.eE+-]*\).*/\1/p' "$metrics" | tail -n 1 |

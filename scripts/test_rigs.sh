@@ -8,7 +8,7 @@ source "$(dirname "$0")/common.sh"
 
 readonly all_rigs=(two_nodes four_nodes odd_nodes avx512_kernels avx512_net)
 readonly kernel=${NUMAGRAD_GUEST_KERNEL:-$PWD/.deps/guest/vmlinuz}
-readonly kernel_options="console=ttyS0,115200 quiet panic=-1 mitigations=off"
+readonly kernel_options="console=ttyS0,115200 quiet panic=-1 mitigations=off no_timer_check"
 
 # Unpacks the distribution's kernel for virtual machines, without installing it.
 fetch_kernel() {

@@ -37,4 +37,5 @@ target_compile_definitions(mpirun_test PRIVATE NUMAGRAD_MPIRUN="${words}")
 add_dependencies(mpirun_test numagrad)
 
 set_tests_properties(ranks_2 ranks_3 mpirun PROPERTIES
+  RESOURCE_LOCK mpirun  # Launchers that start at once race to make one session folder.
   ENVIRONMENT LSAN_OPTIONS=suppressions=${CMAKE_CURRENT_SOURCE_DIR}/open_mpi.supp:print_suppressions=0)

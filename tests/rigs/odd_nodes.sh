@@ -2,6 +2,11 @@
 # Three sockets of one core with SMT. Node 1 has no memory, node 2 has only 128 MB, and node 3 has no cores.
 . ./checks.sh
 
+# The kernel may have unpacked our files onto the small node.
+for file in /lib/* /bin/numagrad; do
+  [ ! -f "$file" ] || [ -L "$file" ] || { numactl --membind=0 cp "$file" /moved && mv /moved "$file"; }
+done
+
 check "nodes without memory or without cores are no domains" verify
 said "Plan: 2 domains, 3 threads" "domain 0: 2 threads on CPUs 0,2, node 0" "domain 1: 1 thread on CPU 4, node 2"
 said "node 1 .* no memory" "node 3 .* no cores"
