@@ -9,8 +9,8 @@
 #include "engine/comm/exchange_options.h"
 #include "engine/config/run_spec.h"
 #include "engine/net/net.h"
+#include "engine/net/training_state.h"
 #include "engine/run_graphs.h"
-#include "engine/training_state.h"
 #include "solver/numa/teams.h"
 #include "solver/solver_node.h"
 

@@ -1,6 +1,7 @@
 #include "engine/training_loop.h"
 
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "engine/net/stopwatch.h"
@@ -40,8 +41,9 @@ class Loop {
       if (std::exchange(save_requested_, false) || IsDue(engine_.iteration(), run_.snapshot.interval)) Save();
     }
     if (run_.snapshot.after_train) Save();
-    Vouch();
-    return Test() ? Ending::kCompleted : Ending::kInterrupted;
+    if (!Test()) return Ending::kInterrupted;
+    if (tests_were_finite_) Vouch();  // No step follows that could prove the last snapshot.
+    return Ending::kCompleted;
   }
 
   bool GoesOn() {
@@ -71,6 +73,7 @@ class Loop {
   bool Test() {
     std::vector<int64_t>& positions = engine_.state().position.test_samples;
     const std::vector<int64_t> before = positions;
+    tests_were_finite_ = true;
     for (int net = 0; net < std::ssize(run_.tests); ++net) {
       int64_t done = 0;
       const std::optional<TestReport> report = engine_.Test(net, [&] {
@@ -82,6 +85,7 @@ class Loop {
         positions = before;
         return false;
       }
+      tests_were_finite_ &= std::isfinite(report->result.loss);
       Tell(&TrainingObserver::OnTest, *report);
     }
     stopwatch_.Lap();
@@ -101,7 +105,7 @@ class Loop {
   const RunSpec& run_;
   const TrainingHooks& hooks_;
   int64_t saved_at_ = -1;
-  bool save_requested_ = false;
+  bool save_requested_ = false, tests_were_finite_ = true;
   Stopwatch stopwatch_;
   int64_t samples_ = 0;  // Since the last display, as are the seconds.
   double seconds_ = 0;

@@ -5,7 +5,7 @@
 #include "engine/comm/bucket_plan.h"
 #include "engine/comm/communicator.h"
 #include "engine/net/model.h"
-#include "engine/training_state.h"
+#include "engine/net/training_state.h"
 #include "solver/solver_node.h"
 
 namespace numagrad {

@@ -15,7 +15,7 @@ trap 'rm -rf "$work"' EXIT
 export TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1" OMP_WAIT_POLICY=passive
 
 train() {
-  build-threads/numagrad train --solver configs/fashion_mnist/small_solver.prototxt --layer-kernels own \
+  build-threads/numagrad train --solver configs/fashion_mnist/small_solver.prototxt --layer-kernels avx2 \
     --set snapshot=2 --set test_iter=1 --set test_interval=3 --set snapshot_prefix="$work/run" --snapshot auto "$@"
 }
 train --set max_iter=4 --domains 2 --threads 4

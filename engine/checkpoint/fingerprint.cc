@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <span>
 #include <variant>
 
 #include "solver/prototxt/names.h"
@@ -24,8 +25,15 @@ struct DescribeOptions {
   std::string operator()(const PoolingOptions& o) const {
     const char* method = o.method == PoolingOptions::Method::kMax ? "MAX" : "AVE";
     if (o.global) return fmt::format(" global {}", method);
-    return fmt::format(" {}, kernel {}, stride {}, pad {}", method, fmt::join(o.kernel, "x"),
-                       fmt::join(o.stride, "x"), fmt::join(o.pad, "x"));
+    constexpr const char* kRoundings[] = {"", ", rounded down", ", rounded down if possible",
+                                          ", whole strides"};
+    return fmt::format(" {}, kernel {}, stride {}, pad {}{}", method, fmt::join(o.kernel, "x"),
+                       fmt::join(o.stride, "x"), fmt::join(o.pad, "x"),
+                       kRoundings[static_cast<int>(o.rounding)]);
+  }
+  std::string operator()(const ReshapeOptions& o) const {
+    // Without the first size, which may spell out a batch size that a resumed run may change.
+    return fmt::format(" axis {}, then {}", o.axis, std::span(o.shape).subspan(o.shape.empty() ? 0 : 1));
   }
   std::string operator()(const ReluOptions& o) const {
     return o.negative_slope == 0 ? "" : fmt::format(" negative_slope {}", o.negative_slope);

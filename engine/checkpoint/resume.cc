@@ -4,18 +4,17 @@
 #include <functional>
 
 #include "engine/checkpoint/caffe_file.h"
-#include "engine/checkpoint/naming_errors.h"
 #include "engine/checkpoint/snapshot_folder.h"
 #include "engine/checkpoint/snapshot_format.h"
 #include "engine/checkpoint/snapshots.h"
 #include "engine/checkpoint/solverstate.h"
 #include "engine/checkpoint/weights.h"
+#include "engine/data/context.h"
 
 namespace numagrad {
 namespace {
 
 namespace fs = std::filesystem;
-using checkpoint::NamingErrors;
 using checkpoint::SnapshotReader;
 
 bool IsOurFormat(const fs::path& path, const DataFile& file) {
@@ -23,11 +22,11 @@ bool IsOurFormat(const fs::path& path, const DataFile& file) {
 }
 
 void CheckWhole(const fs::path& path) {
-  NamingErrors(path, [&] {
+  InContext(path, [&] {
     DataFile file(path);
     if (IsOurFormat(path, file)) return SnapshotReader(std::move(file)).CheckTensors();
     const fs::path weights = checkpoint::FindLearnedNet(path, checkpoint::IndexSolverState(file));
-    NamingErrors(weights, [&] { checkpoint::IndexCaffemodel(DataFile(weights)); });
+    InContext(weights, [&] { checkpoint::IndexCaffemodel(DataFile(weights)); });
   });
 }
 
@@ -90,13 +89,13 @@ std::optional<fs::path> FindSnapshot(const std::string& request, RunSpec& run, N
   } else {
     CheckWhole(request);
   }
-  if (path) NamingErrors(*path, [&] { AdoptSeed(*path, run, notices); });
+  if (path) InContext(*path, [&] { AdoptSeed(*path, run, notices); });
   return path;
 }
 
 void RestoreSnapshot(const fs::path& file, const RunSpec& run, TrainingState& state, Notices& notices) {
   std::vector<std::string> remarks;
-  NamingErrors(file, [&] {
+  InContext(file, [&] {
     DataFile data(file);
     if (IsOurFormat(file, data)) {
       remarks = SnapshotReader(std::move(data)).Restore(run, state);

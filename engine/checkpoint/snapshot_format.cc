@@ -261,14 +261,18 @@ void SnapshotReader::RestoreTensors(TrainingState& state, std::vector<std::strin
 }
 
 void SnapshotReader::RestoreProgress(const RunSpec& run, TrainingState& state) const {
+  // A dynamic scale is state. A fixed one, and where a dynamic one starts, are settings that an edit changes.
+  const TextTable scaling = {{"loss_scale", fmt::to_string(run.solver.loss_scale)},
+                             {"dynamic_loss_scale", "true"}};
+  const bool keeps_scale =
+      run.solver.dynamic_loss_scale && ChangedSettings(UnpackTable(Text("settings")), scaling).empty();
   SolverProgress progress{
       .iteration = Counter("iteration"),
       .schedule = {.drops = Counter("plateau_drops"),
                    .last_event = Counter("plateau_last_event"),
                    .minimum_loss = Number<double>("plateau_minimum_loss"),
                    .recent_losses = List<double>("plateau_losses", Type::kF64)},
-      // A fixed scale is a setting, which an edit changes; a dynamic one is state.
-      .loss_scale = run.solver.dynamic_loss_scale ? Number<double>("loss_scale") : run.solver.loss_scale,
+      .loss_scale = keeps_scale ? Number<double>("loss_scale") : run.solver.loss_scale,
       .good_steps = Counter("good_steps"),
   };
   KeepLast(progress.schedule.recent_losses, run.average_loss);

@@ -9,7 +9,7 @@
 #include "engine/checkpoint/chunks.h"
 #include "engine/checkpoint/tensor_file.h"
 #include "engine/config/run_spec.h"
-#include "engine/training_state.h"
+#include "engine/net/training_state.h"
 
 namespace numagrad::checkpoint {
 

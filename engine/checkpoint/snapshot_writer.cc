@@ -38,10 +38,10 @@ SnapshotWriter::SnapshotWriter(const RunSpec& run, TrainingState& state, Notices
         "Another run is writing snapshots to {}. Every file stays whole, but at the same iteration "
         "the later one replaces the earlier. Give each run its own snapshot_prefix.",
         prefix));
-  } else if (start == 0 && !history_.empty() && history_.back() > 0) {
+  } else if (!history_.empty() && history_.back() > start) {
     notices.Add(
         fmt::format("{} has snapshots of an earlier run, up to iteration {}. This run replaces those that it "
-                    "reaches; --snapshot auto would continue from the newest.",
+                    "reaches; --snapshot auto would continue from the newest whole one.",
                     prefix, history_.back()));
   }
   // Later ones are another run's, or damaged: not ours to delete, nor to count as kept.

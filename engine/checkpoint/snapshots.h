@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "engine/config/run_spec.h"
-#include "engine/training_state.h"
+#include "engine/net/training_state.h"
 #include "solver/notices.h"
 
 namespace numagrad {

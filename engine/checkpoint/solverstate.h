@@ -4,7 +4,7 @@
 
 #include "engine/checkpoint/caffe_file.h"
 #include "engine/config/run_spec.h"
-#include "engine/training_state.h"
+#include "engine/net/training_state.h"
 
 namespace numagrad::checkpoint {
 

@@ -10,8 +10,8 @@
 #include <unordered_map>
 
 #include "engine/checkpoint/caffe_file.h"
-#include "engine/checkpoint/naming_errors.h"
 #include "engine/checkpoint/snapshot_format.h"
+#include "engine/data/context.h"
 #include "solver/prototxt/names.h"
 
 namespace numagrad {
@@ -66,7 +66,7 @@ std::vector<StoredLayer> StoredLayers(const checkpoint::SnapshotReader& snapshot
 
 // "2 layers (conv1, conv2)"
 std::string CountAndNames(const std::vector<std::string>& names) {
-  constexpr size_t kMostNames = 40;
+  constexpr size_t kMostNames = 12;
   std::vector<std::string> shown;
   for (size_t i = 0; i < std::min(names.size(), kMostNames); ++i) shown.push_back(Quoted(names[i]));
   return fmt::format("{} layer{} ({}{})", names.size(), names.size() == 1 ? "" : "s", fmt::join(shown, ", "),
@@ -169,11 +169,11 @@ class WeightLoader {
 
 }  // namespace
 
-void LoadWeights(std::span<const std::filesystem::path> files, ParamAccess& params, Notices& notices) {
-  if (files.empty()) return;
+std::vector<std::string> LoadWeights(std::span<const std::filesystem::path> files, ParamAccess& params,
+                                     Notices& notices) {
   WeightLoader loader(params);
   for (const std::filesystem::path& path : files) {
-    const std::string report = checkpoint::NamingErrors(path, [&] {
+    const std::string report = InContext(path, [&] {
       DataFile file(path);
       if (!checkpoint::TensorFile::Recognizes(file.Head(16))) return loader.Load(StoredLayers(file));
       const checkpoint::SnapshotReader snapshot(std::move(file));
@@ -181,9 +181,11 @@ void LoadWeights(std::span<const std::filesystem::path> files, ParamAccess& para
     });
     notices.Add(fmt::format("{}: {}", path.string(), report));
   }
-  if (const auto left = loader.Layers(/*only_unloaded=*/true); !left.empty()) {
+  std::vector<std::string> left = loader.Layers(/*only_unloaded=*/true);
+  if (!files.empty() && !left.empty()) {
     notices.Add(fmt::format("No weights were given for {}: left to their fillers.", CountAndNames(left)));
   }
+  return left;
 }
 
 std::vector<std::filesystem::path> SplitWeightFiles(const std::string& list) {

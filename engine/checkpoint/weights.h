@@ -13,7 +13,9 @@ namespace numagrad {
 // Loads each file, a .caffemodel or a snapshot's .safetensors, by layer name and blob position. Says which
 // layers it loaded, skipped and left to their fillers. Throws InputError for a damaged file, a shape that
 // differs, or a file that matches no layer of a net that has parameters.
-void LoadWeights(std::span<const std::filesystem::path> files, ParamAccess& params, Notices& notices);
+// Returns the names of the layers that were left.
+std::vector<std::string> LoadWeights(std::span<const std::filesystem::path> files, ParamAccess& params,
+                                     Notices& notices);
 
 // Caffe's "a.caffemodel,b.caffemodel". A file whose own name has a comma stays whole.
 std::vector<std::filesystem::path> SplitWeightFiles(const std::string& list);

@@ -92,8 +92,9 @@ class CheckCommand final : public Command {
  private:
   RunRequest Request(bool without_data, Notices& notices) const {
     RunRequest request = run_.Request(notices);
+    model_.SelectTrainingNet(request);
     if (without_data) {
-      request.count_records = [&notices](const DataOptions& data) {
+      request.count_records = [&notices](const DataOptions& data, const std::vector<std::string>& /*tops*/) {
         notices.Add("Without the data an epoch's length is unknown; it is shown as 1000 iterations.");
         return 1000 * data.batch_size;
       };

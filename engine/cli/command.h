@@ -17,7 +17,7 @@ struct Flag {
   std::string name;        // "--solver", or "NET" for a positional argument.
   std::string value_name;  // "FILE", "N"; empty for a switch.
   std::string help;
-  std::variant<bool*, int*, int64_t*, double*, std::string*, std::vector<std::string>*> target;
+  std::variant<bool*, int*, int64_t*, std::string*, std::vector<std::string>*> target;
   bool required = false;
   std::vector<std::string> choices;
   int64_t minimum = 0;  // For a number that the user gives; the default may be lower, to mean "unset".

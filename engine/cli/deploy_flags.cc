@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <sstream>
@@ -58,7 +59,17 @@ DeployNet DeployFlags::Load(DeployOptions options, Notices& notices) const {
 }
 
 void DeployFlags::LoadWeightsInto(ParamAccess& params, Notices& notices) const {
-  LoadWeights(std::vector<std::filesystem::path>{weights_}, params, notices);
+  const std::vector<std::string> left =
+      LoadWeights(std::vector<std::filesystem::path>{weights_}, params, notices);
+  for (const LayerParams& layer : params.table().layers()) {
+    // A deploy net may add one of these with constants of its own.
+    if (layer.type == "Scale" || layer.type == "Bias") continue;
+    if (std::find(left.begin(), left.end(), layer.name) == left.end()) continue;
+    throw InputError(
+        fmt::format("{}: it has no weights for layer {:?}, so the output would mean nothing. Give the "
+                    "weights that were trained with this net.",
+                    weights_, layer.name));
+  }
 }
 
 }  // namespace numagrad

@@ -2,35 +2,28 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-#include <array>
 #include <charconv>
 #include <sstream>
 
 #include "engine/data/data_set.h"
 #include "solver/error.h"
+#include "solver/names.h"
 #include "solver/simd/isa.h"
 
 namespace numagrad {
-namespace {
-
-constexpr std::array<const char*, 4> kLibraryNames = {"auto", "onednn", "direct",
-                                                      "own"};  // In the enum's order.
-
-}  // namespace
 
 std::optional<Shape> ParseInputShape(const std::string& text) {
-  constexpr int64_t kMaxDimension = 1 << 24;
+  constexpr int64_t kMaxSize = 1 << 24;
   if (text.empty()) return std::nullopt;
   Shape shape;
   std::istringstream fields(text);
   for (std::string field; std::getline(fields >> std::ws, field, ',');) {
     const char* end = field.data() + field.size();
     if (std::from_chars(field.data(), end, shape.emplace_back()).ptr != end || shape.back() < 1 ||
-        shape.back() > kMaxDimension) {
+        shape.back() > kMaxSize) {
       throw InputError(fmt::format(
           "--input-shape is \"{}\", but must be sizes from 1 to {} with commas, such as 3,256,256.", text,
-          kMaxDimension));
+          kMaxSize));
     }
   }
   return shape;
@@ -47,17 +40,22 @@ std::vector<Flag> KernelFlags::After(std::vector<Flag> own) {
   own.insert(
       own.end(),
       {{"--layer-kernels", "WHOSE", "Kernels for convolutions and inner products; default: auto", &library_,
-        false, std::vector<std::string>(kLibraryNames.begin(), kLibraryNames.end())},
+        false,
+        std::vector<std::string>(KernelOptions::kLibraryNames.begin(), KernelOptions::kLibraryNames.end())},
        {"--bf16-math", "WHEN", "Whether a bf16 net multiplies in bf16; default: where the CPU does natively",
         &bf16_math_, false, std::vector<std::string>{"auto", "on", "off"}},
        {"--plain", "", "Fuse no layers and reuse no memory, to check a result", &plain_}});
   return own;
 }
 
-NetOptions KernelFlags::Resolve(bool bf16) const {
-  const auto* library = std::find(kLibraryNames.begin(), kLibraryNames.end(), library_);
-  return {.kernels = {.library = static_cast<KernelOptions::Library>(library - kLibraryNames.begin()),
-                      .bf16 = bf16 && (bf16_math_ == "auto" ? HasNativeBf16() : bf16_math_ == "on")},
+KernelOptions::Library KernelFlags::Library(const MachineSettings& settings) const {
+  return FindName<KernelOptions::Library>(KernelOptions::kLibraryNames, library_)
+      .value_or(settings.layer_kernels);
+}
+
+NetOptions KernelFlags::Resolve(const MachineSettings& settings, bool bf16) const {
+  return {.kernels = {.library = Library(settings),
+                      .bf16 = bf16 && (bf16_math_ == "auto" ? HasNativeBf16() : bf16_math_is_on())},
           .fuse = !plain_,
           .reuse_memory = !plain_};
 }
@@ -76,8 +74,8 @@ RunRequest RunFlags::Request(Notices& notices) const {
   return {.solver_file = solver_.empty() ? files_[1] : solver_,
           .net_file = solver_.empty() ? files_[0] : "",
           .overrides = overrides_,
-          .count_records = [&notices](const DataOptions& data) {
-            return DataSet(data, std::vector<std::string>{"data", "label"}, notices).size();
+          .count_records = [&notices](const DataOptions& data, const std::vector<std::string>& tops) {
+            return DataSet(data, tops, notices).size();
           }};
 }
 
@@ -90,6 +88,13 @@ std::vector<Flag> ModelFlags::Before(std::vector<Flag> own, bool required) {
               {"--level", "N", "The level that layers' rules see", &level_},
               {"--gpu", "IDS", "Accepted for Caffe's scripts; the CPU is used", &gpu_}});
   return own;
+}
+
+void ModelFlags::SelectTrainingNet(RunRequest& request) const {
+  if (phase_given())
+    throw InputError("--phase goes with --model. A solver's nets are checked in both phases.");
+  request.stages = SplitStages(stages_);
+  request.level = level_;
 }
 
 NetSpec ModelFlags::Load(Phase default_phase, Notices& notices) const {

@@ -7,6 +7,7 @@
 #include "engine/cli/command.h"
 #include "engine/config/load.h"
 #include "engine/net/net_options.h"
+#include "engine/tune/tuning.h"
 
 namespace numagrad {
 
@@ -22,11 +23,16 @@ class KernelFlags {
   // A command's own flags, followed by these.
   std::vector<Flag> After(std::vector<Flag> own);
 
+  bool bf16_math_is_on() const { return bf16_math_ == "on"; }
+
+  // The flag's, or else the tuned one.
+  KernelOptions::Library Library(const MachineSettings& settings) const;
+
   // `bf16` says whether the weights are, or the net asks to be.
-  NetOptions Resolve(bool bf16) const;
+  NetOptions Resolve(const MachineSettings& settings, bool bf16) const;
 
  private:
-  std::string library_ = "auto", bf16_math_ = "auto";
+  std::string library_, bf16_math_ = "auto";
   bool plain_ = false;
 };
 
@@ -54,6 +60,7 @@ class ModelFlags {
   bool given() const { return !model_.empty(); }
   bool phase_given() const { return !phase_.empty(); }
   NetSpec Load(Phase default_phase, Notices& notices) const;
+  void SelectTrainingNet(RunRequest& request) const;  // Where a solver names the net.
 
  private:
   std::string model_, phase_, stages_, gpu_;

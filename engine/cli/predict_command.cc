@@ -66,9 +66,10 @@ class PredictCommand final : public Command {
     if (net.inputs().size() > 1) samples = SamplesForEachInput(net, notices);
 
     Topology topology = Topology::Detect();
-    const PlacementOptions placement = machine_.Resolve(topology, nullptr, notices).placement;
-    Teams teams(std::move(topology), placement, notices);
-    Predictor predictor(net, samples, teams, batch_, kernels_.Resolve(false), notices);
+    const MachineSettings settings = machine_.Resolve(topology, nullptr, notices);
+    Teams teams(std::move(topology), settings.placement, notices);
+    Predictor predictor(net, samples, teams, batch_, kernels_.Resolve(settings, kernels_.bf16_math_is_on()),
+                        notices);
     deploy_.LoadWeightsInto(predictor.params(), notices);
     Report(predictor, samples[0], ClassNames(net, predictor.shape()));
   }

@@ -61,9 +61,9 @@ class TestCommand final : public Command {
   void Run(Notices& notices) override {
     const NetSpec spec = model_.Load(Phase::kTest, notices);
     Topology topology = Topology::Detect();
-    const PlacementOptions placement = machine_.Resolve(topology, nullptr, notices).placement;
-    Teams teams(std::move(topology), placement, notices);
-    LoneNet lone(spec, teams, kernels_.Resolve(spec.asks_for_bf16), notices);
+    const MachineSettings settings = machine_.Resolve(topology, nullptr, notices);
+    Teams teams(std::move(topology), settings.placement, notices);
+    LoneNet lone(spec, teams, kernels_.Resolve(settings, spec.asks_for_bf16), notices);
     RequireData(lone.net().graph());
     LoadWeights(SplitWeightFiles(weights_), lone.model(), notices);
     SayWhatIsCovered(lone.net().graph(), iterations_, notices);

@@ -91,9 +91,9 @@ class TimeCommand final : public Command {
   void Run(Notices& notices) override {
     const NetSpec spec = model_.Load(Phase::kTrain, notices);
     Topology topology = Topology::Detect();
-    const PlacementOptions placement = machine_.Resolve(topology, nullptr, notices).placement;
-    Teams teams(std::move(topology), placement, notices);
-    LoneNet lone(spec, teams, kernels_.Resolve(spec.asks_for_bf16), notices);
+    const MachineSettings settings = machine_.Resolve(topology, nullptr, notices);
+    Teams teams(std::move(topology), settings.placement, notices);
+    LoneNet lone(spec, teams, kernels_.Resolve(settings, spec.asks_for_bf16), notices);
     if (!weights_.empty()) LoadWeights(SplitWeightFiles(weights_), lone.model(), notices);
     NetTiming timing;
     teams.RunOnFirstRoot([&] { timing = TimeNet(lone.net(), iterations_); });

@@ -237,7 +237,8 @@ class TopologyCommand final : public Command {
     if (measure_) survey.bandwidth = MeasureBandwidth(teams);
     if (!verify_) return;
     if (run) {
-      const NetOptions net = KernelFlags().Resolve(run->solver.precision != Precision::kFp32);
+      const NetOptions net =
+          KernelFlags().Resolve(survey.settings, run->solver.precision != Precision::kFp32);
       MLEngine engine(*run, teams, {survey.settings.solver, net}, notices);
       survey.findings = AuditTraining(engine);
     } else {

@@ -1,6 +1,3 @@
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-
 #include <optional>
 
 #include "engine/checkpoint/checkpointer.h"
@@ -81,9 +78,8 @@ class TrainCommand final : public Command {
     ranks.Together([&] {
       RunRequest request = run_.Request(notices);
       request.ranks = ranks.size();
-      if (!stages_.empty() || level_ != 0)
-        request.overrides.push_back(fmt::format("train_state={{ stage: [{:?}] level: {} }}",
-                                                fmt::join(SplitStages(stages_), ", "), level_));
+      request.stages = SplitStages(stages_);
+      request.level = level_;
       run = LoadRun(request, notices);
       topology = Topology::Detect();
       settings = machine_.Resolve(*topology, &run, notices);
@@ -99,7 +95,7 @@ class TrainCommand final : public Command {
     run.solver.random_seed = run.random_seed;
 
     const EngineOptions options{settings.solver,
-                                kernels_.Resolve(run.solver.precision != Precision::kFp32),
+                                kernels_.Resolve(settings, run.solver.precision != Precision::kFp32),
                                 &ranks,
                                 {bucket_values_, !no_overlap_}};
     std::optional<Teams> teams;

@@ -5,11 +5,11 @@
 #include <optional>
 #include <utility>
 
-#include "engine/checkpoint/atomic_file.h"
 #include "engine/cli/command.h"
 #include "engine/cli/json_output.h"
 #include "engine/cli/machine_flags.h"
 #include "engine/cli/net_flags.h"
+#include "engine/cli/output_file.h"
 #include "engine/ml_engine.h"
 #include "engine/net/stopwatch.h"
 #include "engine/report/progress.h"
@@ -22,10 +22,11 @@ namespace {
 // Times real training steps, on teams and an engine that last for one trial.
 class EngineTrials final : public TrialRunner {
  public:
-  EngineTrials(RunSpec run, const Topology& topology, NetOptions net, double budget_seconds, Notices& notices)
+  EngineTrials(RunSpec run, const Topology& topology, KernelFlags kernels, double budget_seconds,
+               Notices& notices)
       : run_(std::move(run)),
         topology_(topology),
-        net_(net),
+        kernels_(std::move(kernels)),
         notices_(&notices),
         budget_seconds_(budget_seconds),
         meter_(Console(stderr), "tuning", kProgressUnits) {
@@ -38,7 +39,8 @@ class EngineTrials final : public TrialRunner {
     meter_.Update(static_cast<int64_t>(std::min(1.0, Now() / budget_seconds_) * kProgressUnits));
     Notices& notices = *std::exchange(notices_, &repeated_notices_);
     Teams teams(topology_, settings.placement, notices);
-    MLEngine engine(run_, teams, {settings.solver, net_}, notices);
+    const NetOptions net = kernels_.Resolve(settings, run_.solver.precision != Precision::kFp32);
+    MLEngine engine(run_, teams, {settings.solver, net}, notices);
     samples_per_step_ = engine.samples_per_step();
     double step_seconds = 0;
     teams.RunOnFirstRoot([&] {
@@ -58,7 +60,7 @@ class EngineTrials final : public TrialRunner {
 
   RunSpec run_;
   const Topology& topology_;
-  NetOptions net_;
+  KernelFlags kernels_;
   Notices* notices_;  // The user's for the first trial; the others would only repeat it.
   Notices repeated_notices_;
   double budget_seconds_;
@@ -70,16 +72,12 @@ class EngineTrials final : public TrialRunner {
 
 // Checked first, so that a typo costs neither the budget nor the file that it names.
 void RequireTuningCanBeWritten(const std::filesystem::path& output) {
+  BeginOutputFile(output);
   std::error_code unknown;
   if (std::filesystem::exists(output, unknown) && std::filesystem::file_size(output, unknown) != 0 &&
       !IsTuningFile(output)) {
     throw InputError(
         fmt::format("{} exists and is not a tuning file. Give --output another name.", output.string()));
-  }
-  try {
-    const checkpoint::AtomicFile attempt(output);
-  } catch (const Error& error) {
-    throw InputError(error.what());
   }
 }
 
@@ -147,20 +145,19 @@ class TuneCommand final : public Command {
     const Topology topology = Topology::Detect();
     Tuning tuning{MachineFacts(topology), NetFacts(run), machine_.Resolve(topology, &run, notices)};
     if (tuning.settings.solver.isa == BestIsa()) tuning.settings.solver.isa.reset();
+    tuning.settings.layer_kernels = kernels_.Library(tuning.settings);
     RequireTuningCanBeWritten(output_);
 
     const auto variations = HarmlessVariations(run, topology, tuning.settings, notices);
-    auto trials = std::make_optional<EngineTrials>(
-        run, topology, kernels_.Resolve(run.solver.precision != Precision::kFp32), budget_seconds_, notices);
+    auto trials = std::make_optional<EngineTrials>(run, topology, kernels_, budget_seconds_, notices);
     const SearchResult result = SearchSettings(tuning.settings, variations, budget_seconds_, *trials);
     const int64_t samples_per_step = trials->samples_per_step();
     trials.reset();  // Takes its progress bar away.
 
     tuning.settings = result.ranking[result.chosen].settings;
-    checkpoint::AtomicFile file(output_);
-    file.Write(FormatTuning(tuning));
-    file.Sync();
-    file.Commit();
+    const auto file = BeginOutputFile(output_);
+    file->Write(FormatTuning(tuning));
+    FinishOutputFile(*file);
 
     if (!result.conclusive) notices.Add("the budget ended before a gain could be proved; raise --budget.");
     if (json_) return PrintJson(RankingJson(result, samples_per_step));

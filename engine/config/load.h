@@ -26,9 +26,11 @@ struct RunRequest {
   std::filesystem::path net_file;      // If given, takes the place of any net that the solver file names.
   std::vector<std::string> overrides;  // Each is "FIELD=VALUE".
   int ranks = 1;                       // An epoch is shared among them.
+  std::vector<std::string> stages;     // Of the training net, beside those in the files.
+  int level = 0;                       // Of the training net. Unless 0, in place of the files' own.
 
   // Asked only where the solver counts epochs and the net does not say how long they are.
-  std::function<int64_t(const DataOptions&)> count_records;
+  std::function<int64_t(const DataOptions&, const std::vector<std::string>& tops)> count_records;
 };
 
 RunSpec LoadRun(const RunRequest& request, Notices& notices);

@@ -47,7 +47,7 @@ class RunReader {
     run_.solver = prototxt::ReadSolverConfig(solver_, document_);
     ReadPlainFields();
     const NetSource source = FindTrainNet();
-    const ReadNetResult train = Select(source, Phase::kTrain, solver_.train_state());
+    const ReadNetResult train = Select(source, Phase::kTrain, TrainState());
     run_.train_net = train.net;
     ReadTests(source);
     ReadLengths(train);
@@ -133,6 +133,13 @@ class RunReader {
     return {};
   }
 
+  proto::NetState TrainState() const {
+    proto::NetState state = solver_.train_state();
+    for (const std::string& stage : request_.stages) state.add_stage(stage);
+    if (request_.level != 0) state.set_level(request_.level);
+    return state;
+  }
+
   static NetSelection SelectionOf(const NetSource& source, Phase phase, const proto::NetState& state) {
     NetSelection selection{.phase = phase};
     config::MergeState(source.net->state(), selection);
@@ -154,7 +161,7 @@ class RunReader {
     if (samples == 0 && !problems_.empty()) return 1;
     if (samples == 0 && source != layers.end() && request_.count_records) {
       if (const auto* data = std::get_if<DataOptions>(&source->options))
-        samples = request_.count_records(*data);
+        samples = request_.count_records(*data, source->tops);
     }
     if (samples <= 0 || source == layers.end()) {
       document_.Report(solver_, field,
@@ -265,12 +272,6 @@ class RunReader {
     }
   }
 
-  template <typename Visit>
-  void ForEachNet(const Visit& visit) {
-    visit(run_.train_net);
-    for (TestSpec& test : run_.tests) visit(test.net);
-  }
-
   // GxM's nodes name a precision too. The solver's word counts, where it has one.
   void SettlePrecision() {
     if (!run_.train_net.asks_for_bf16 || run_.solver.precision != Precision::kFp32) return;
@@ -279,7 +280,6 @@ class RunReader {
       return;
     }
     document_.Notify(solver_, "data_type", "the net's nodes ask for BF16, but the solver's FLOAT decides.");
-    ForEachNet([](NetSpec& net) { net.asks_for_bf16 = false; });
   }
 
   void NormalizePerDomain() {

@@ -166,7 +166,8 @@ using LayerOptions = std::variant<NoOptions, DataOptions, InputOptions, DummyDat
 struct ParamSpec {
   std::string name;  // Blobs with the same name are one tensor.
   float lr_mult = 1, decay_mult = 1;
-  bool share_by_count = false;  // Sharing needs equal counts, not equal shapes.
+  bool share_by_count = false;                             // Sharing needs equal counts, not equal shapes.
+  bool states_lr_mult = false, states_decay_mult = false;  // Even as 1.
 };
 
 struct LayerSpec {

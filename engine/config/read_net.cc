@@ -71,7 +71,9 @@ std::vector<ParamSpec> ReadParams(const LayerReader& in, const LayerType& type) 
         {.name = i < layer.param_name_size() ? layer.param_name(i) : given.name(),
          .lr_mult = i < layer.blobs_lr_size() ? layer.blobs_lr(i) : given.lr_mult(),
          .decay_mult = i < layer.weight_decay_size() ? layer.weight_decay(i) : given.decay_mult(),
-         .share_by_count = sharing == proto::ParamSpec::PERMISSIVE});
+         .share_by_count = sharing == proto::ParamSpec::PERMISSIVE,
+         .states_lr_mult = i < layer.blobs_lr_size() || given.has_lr_mult(),
+         .states_decay_mult = i < layer.weight_decay_size() || given.has_decay_mult()});
     if (params.back().lr_mult < 0 || params.back().decay_mult < 0) {
       in.Report(given, "lr_mult", "lr_mult and decay_mult must be 0 or more.");
     }

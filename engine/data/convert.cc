@@ -66,6 +66,8 @@ Converted ConvertRecord(const Source& source, int64_t index, const ConvertOption
     own_channels = DecodeImage(file.bytes, options.input.channels, result.sample);
   } else if (options.encoded) {
     throw InputError("it is not an image file, so it cannot be stored encoded.");
+  } else if (options.input.channels == 1 && result.sample.shape[0] != 1) {
+    throw InputError("it is not an image file, so it cannot be made grey.");
   }
   const bool resized = ResizeIfAsked(options.input.transform, result.sample);
   if (options.encoded) {
@@ -148,10 +150,16 @@ class Collector {
 
 }  // namespace
 
-ConvertResult Convert(const ConvertOptions& options, Notices& notices,
+ConvertResult Convert(const ConvertOptions& given, Notices& notices,
                       FunctionRef<void(int64_t done, int64_t total)> progress) {
+  ConvertOptions options = given;
   const std::unique_ptr<const Source> source =
       OpenSource(options.input, std::array<std::string, 2>{"data", "label"}, notices);
+  if (options.input.channels == 0) {  // As in training, the grey images of a colour set become colour.
+    const Converted first =
+        InContext(source->Describe(0), [&] { return ConvertRecord(*source, 0, options); });
+    if (first.sample.shape[0] == 3) options.input.channels = 3;
+  }
   Collector collector(*source, options);
   std::deque<std::future<std::vector<Converted>>> tasks;
   for (int64_t started = 0, done = 0; done < source->size(); tasks.pop_front()) {

@@ -7,13 +7,14 @@ namespace {
 
 class DirectKernel final : public ProductKernel {
  public:
-  explicit DirectKernel(const Product& product)
+  DirectKernel(const Product& product, Isa isa)
       : p_(product),
+        isa_(isa),
         depth_(p_.taps() * p_.inputs),
         run_(p_.kernel[1] * p_.inputs),
         band_lines_(CeilDiv(kBandPixels, p_.out[1])),
-        forward_(p_.out_pixels(), p_.outputs, depth_, false),
-        weight_gradient_(p_.outputs, depth_, p_.out_pixels(), true) {}
+        forward_(isa, p_.out_pixels(), p_.outputs, depth_, false),
+        weight_gradient_(isa, p_.outputs, depth_, p_.out_pixels(), true) {}
 
   std::string name() const override { return "direct"; }
   size_t forward_scratch_bytes() const override {
@@ -81,7 +82,7 @@ class DirectKernel final : public ProductKernel {
       const int64_t last = std::min(FirstOutputLine(band.end, tap_row), p_.samples * p_.out[0]);
       for (int64_t first = FirstOutputLine(band.begin, tap_row); first < last; first += 2 * band_lines_) {
         const int64_t lines = std::min(2 * band_lines_, last - first);
-        Gemm::RunPart(Stored({dy + first * width * p_.outputs, p_.outputs, 1}),
+        Gemm::RunPart(isa_, Stored({dy + first * width * p_.outputs, p_.outputs, 1}),
                       Stored(weights.At(0, tap_row * run_)), {runs, run_},
                       {{0, lines * width}, {0, run_}, {0, p_.outputs}}, scratch);
         for (int64_t line = first; line < first + lines; ++line) {
@@ -95,6 +96,7 @@ class DirectKernel final : public ProductKernel {
   }
 
   Product p_;
+  Isa isa_;
   int64_t depth_, run_;  // The floats in a window, and in one row of it.
   int64_t band_lines_;   // Output lines that usually feed a band; there is room for twice as many.
   Gemm forward_, weight_gradient_;
@@ -102,8 +104,8 @@ class DirectKernel final : public ProductKernel {
 
 }  // namespace
 
-std::unique_ptr<ProductKernel> MakeDirectKernel(const Product& product) {
-  return std::make_unique<DirectKernel>(product);
+std::unique_ptr<ProductKernel> MakeDirectKernel(const Product& product, Isa isa) {
+  return std::make_unique<DirectKernel>(product, isa);
 }
 
 }  // namespace numagrad

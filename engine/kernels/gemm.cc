@@ -37,13 +37,13 @@ class Blocks {
 };
 
 // Down a column of a transposed matrix each step is a new cache line, so it is packed first.
-void MultiplyBlock(const Matrix& a, const Panels& b, const Result& c, const Gemm::Part& block, float* room,
-                   Lookahead& ahead) {
+void MultiplyBlock(Multiply* multiply, const Matrix& a, const Panels& b, const Result& c,
+                   const Gemm::Part& block, float* room, Lookahead& ahead) {
   const int64_t rows = block.rows.size(), columns = block.columns.size(), depth = block.depth.size();
-  if (a.column_stride <= 2 * kPanelWidth) return Multiply(a, b, c, rows, columns, depth, ahead);
+  if (a.column_stride <= 2 * kPanelWidth) return multiply(a, b, c, rows, columns, depth, ahead);
   const Panels packed = Pack(a.Transposed(), depth, rows, room);
   for (int64_t row = 0; row < rows; row += kPanelWidth) {
-    Multiply({packed.FromColumn(row).data, 1, kPanelWidth}, b, c.At(row, 0),
+    multiply({packed.FromColumn(row).data, 1, kPanelWidth}, b, c.At(row, 0),
              std::min(kPanelWidth, rows - row), columns, depth, ahead);
   }
 }
@@ -52,7 +52,7 @@ void MultiplyBlock(const Matrix& a, const Panels& b, const Result& c, const Gemm
 
 size_t Gemm::ThreadScratchBytes() { return FloatBytes(kRoomForA) + FloatBytes(kRoomForB); }
 
-void Gemm::RunPart(const Operand& a, const Operand& b, const Result& c, const Part& part,
+void Gemm::RunPart(Isa isa, const Operand& a, const Operand& b, const Result& c, const Part& part,
                    std::byte* scratch) {
   float* a_room = Take(scratch, kRoomForA);
   float* b_room = Take(scratch, kRoomForB);
@@ -85,14 +85,14 @@ void Gemm::RunPart(const Operand& a, const Operand& b, const Result& c, const Pa
     if (block.depth.end != part.depth.end) out = {out.data, out.row_stride, out.accumulate};
     const Matrix left =
         a.Block(block.rows, block.depth, a_room, OddLines(block.depth.size() + kLineFloats / 2));
-    MultiplyBlock(left, panels, out, block, a_room, ahead);
+    MultiplyBlock(MultiplyWith(isa), left, panels, out, block, a_room, ahead);
   }
 }
 
 // Picks the division whose largest part takes the fewest cycles: 16 multiply-adds each, and about one for
 // every two floats that the part must fetch or hand on.
-Gemm::Gemm(int64_t rows, int64_t columns, int64_t depth, bool may_divide_depth)
-    : rows_(rows), columns_(columns), depth_(depth), threads_(TeamSize()) {
+Gemm::Gemm(Isa isa, int64_t rows, int64_t columns, int64_t depth, bool may_divide_depth)
+    : isa_(isa), rows_(rows), columns_(columns), depth_(depth), threads_(TeamSize()) {
   const auto largest = [](int64_t size, int parts, int64_t unit) {
     return static_cast<double>(std::min(size, RoundUp(CeilDiv(size, parts), unit)));
   };
@@ -127,7 +127,7 @@ void Gemm::Run(const Operand& a, const Operand& b, const Result& c, std::byte* s
                          Share(depth_, layer, depth_parts_)};
       const Result out =
           layer == 0 ? c : Result{partial + (layer - 1) * RoundUp(rows_ * columns_, kLineFloats), columns_};
-      RunPart(a, b, out, part, scratch + thread * ThreadScratchBytes());
+      RunPart(isa_, a, b, out, part, scratch + thread * ThreadScratchBytes());
     }
     if (depth_parts_ == 1) return;
     TeamBarrier();

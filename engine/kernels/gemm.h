@@ -47,11 +47,11 @@ class Gemm {
   static size_t ThreadScratchBytes();
 
   // On the calling thread. Overwrites or adds as `c` says, whatever the part's depth.
-  static void RunPart(const Operand& a, const Operand& b, const Result& c, const Part& part,
+  static void RunPart(Isa isa, const Operand& a, const Operand& b, const Result& c, const Part& part,
                       std::byte* scratch);
 
   // Dividing the depth costs partial results in scratch memory, and rules out a bias and a ReLU.
-  Gemm(int64_t rows, int64_t columns, int64_t depth, bool may_divide_depth);
+  Gemm(Isa isa, int64_t rows, int64_t columns, int64_t depth, bool may_divide_depth);
 
   size_t scratch_bytes() const;
   void Run(const Operand& a, const Operand& b, const Result& c, std::byte* scratch) const;
@@ -59,6 +59,7 @@ class Gemm {
  private:
   void AddPartialResults(const float* partial, const Result& c, int thread) const;
 
+  Isa isa_;
   int64_t rows_, columns_, depth_;
   int threads_;
   int row_parts_ = 1, column_parts_ = 1, depth_parts_ = 1;

@@ -1,19 +1,28 @@
 #pragma once
 
+#include <array>
+#include <string_view>
+
 namespace numagrad {
 
 // How convolutions and inner products are computed. The choice depends on these, the shape, the CPU and the
 // values, never on a timing, so that a resumed run keeps its bits.
 struct KernelOptions {
   enum class Library {
-    kAuto,    // Ours where the CPU's best is AVX2, and oneDNN's elsewhere.
+    kAuto,    // Ours on the kinds of CPU where they were measured to win, and oneDNN's elsewhere.
     kOneDnn,  // oneDNN's everywhere.
-    kDirect,  // Ours wherever the CPU has AVX2, with no Winograd transform and no skipping of zeros.
-    kOwn,     // Ours wherever the CPU has AVX2.
+    kDirect,  // As kOwn, with no Winograd transform and no skipping of zeros.
+    kOwn,     // Ours wherever the CPU has AVX2, with its widest vectors.
+    kAvx2,    // As kOwn on a CPU without AVX-512.
   };
+  static constexpr std::array<std::string_view, 5> kLibraryNames = {"auto", "onednn", "direct", "own",
+                                                                    "avx2"};
 
   Library library = Library::kAuto;
   bool bf16 = false;  // Multiply in bf16 and sum in fp32, through oneDNN. Needs AVX-512.
 };
+
+// What Library::kAuto means on this CPU.
+bool OwnKernelsAreTheDefault();
 
 }  // namespace numagrad

@@ -143,8 +143,8 @@ Panels Pack(const Matrix& matrix, int64_t rows, int64_t columns, float* out) {
   return {out, kPanelWidth, rows * kPanelWidth};
 }
 
-void Multiply(const Matrix& a, const Panels& b, const Result& c, int64_t rows, int64_t columns, int64_t depth,
-              Lookahead& ahead) {
+void MultiplyWithAvx2(const Matrix& a, const Panels& b, const Result& c, int64_t rows, int64_t columns,
+                      int64_t depth, Lookahead& ahead) {
   static constexpr std::array kByHeight = {MultiplyStrips<1>, MultiplyStrips<2>, MultiplyStrips<3>,
                                            MultiplyStrips<4>, MultiplyStrips<5>, MultiplyStrips<6>};
   // Three vectors fill the registers at four rows.

@@ -1,8 +1,10 @@
-// Matrix products on one thread, with AVX2, for operands that fit its cache.
+// Matrix products on one thread, for operands that fit its cache.
 #pragma once
 
 #include <cstdint>
 #include <utility>
+
+#include "solver/simd/isa.h"
 
 namespace numagrad {
 
@@ -82,8 +84,11 @@ class Lookahead {
 // `out` has room for whole panels.
 Panels Pack(const Matrix& matrix, int64_t rows, int64_t columns, float* out);
 
-// c = a * b, where a is rows x depth and b is depth x columns.
-void Multiply(const Matrix& a, const Panels& b, const Result& c, int64_t rows, int64_t columns, int64_t depth,
-              Lookahead& ahead);
+// c = a * b, where a is rows x depth and b is depth x columns. Both give the same bits.
+using Multiply = void(const Matrix& a, const Panels& b, const Result& c, int64_t rows, int64_t columns,
+                      int64_t depth, Lookahead& ahead);
+Multiply MultiplyWithAvx2, MultiplyWithAvx512;
+
+inline Multiply* MultiplyWith(Isa isa) { return isa == Isa::kAvx512 ? MultiplyWithAvx512 : MultiplyWithAvx2; }
 
 }  // namespace numagrad

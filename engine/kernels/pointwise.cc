@@ -11,8 +11,9 @@ namespace {
 // c = a * b, skipping the zeros of a whenever it has enough of them.
 class AdaptiveGemm {
  public:
-  AdaptiveGemm(int64_t rows, int64_t columns, int64_t depth, bool may_divide_depth, bool may_skip_zeros)
-      : dense_(rows, columns, depth, may_divide_depth) {
+  AdaptiveGemm(Isa isa, int64_t rows, int64_t columns, int64_t depth, bool may_divide_depth,
+               bool may_skip_zeros)
+      : dense_(isa, rows, columns, depth, may_divide_depth) {
     if (const SparseGemm sparse(rows, columns, depth); may_skip_zeros && sparse.can_pay()) sparse_ = sparse;
   }
 
@@ -32,14 +33,14 @@ class AdaptiveGemm {
 
 class PointwiseKernel final : public ProductKernel {
  public:
-  PointwiseKernel(const Product& product, bool skips_zeros)
+  PointwiseKernel(const Product& product, Isa isa, bool skips_zeros)
       : inputs_(product.inputs),
         outputs_(product.outputs),
         transposed_(product.transposed),
         relu_(product.relu),
-        forward_(product.out_pixels(), outputs_, inputs_, false, skips_zeros),
-        input_gradient_(product.out_pixels(), inputs_, outputs_, true, skips_zeros),
-        weight_gradient_(transposed_ ? inputs_ : outputs_, transposed_ ? outputs_ : inputs_,
+        forward_(isa, product.out_pixels(), outputs_, inputs_, false, skips_zeros),
+        input_gradient_(isa, product.out_pixels(), inputs_, outputs_, true, skips_zeros),
+        weight_gradient_(isa, transposed_ ? inputs_ : outputs_, transposed_ ? outputs_ : inputs_,
                          product.out_pixels(), true, skips_zeros) {}
 
   std::string name() const override { return "gemm"; }
@@ -75,8 +76,8 @@ class PointwiseKernel final : public ProductKernel {
 
 }  // namespace
 
-std::unique_ptr<ProductKernel> MakePointwiseKernel(const Product& product, bool skips_zeros) {
-  return std::make_unique<PointwiseKernel>(product, skips_zeros);
+std::unique_ptr<ProductKernel> MakePointwiseKernel(const Product& product, Isa isa, bool skips_zeros) {
+  return std::make_unique<PointwiseKernel>(product, isa, skips_zeros);
 }
 
 }  // namespace numagrad

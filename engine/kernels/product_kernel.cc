@@ -1,7 +1,6 @@
 #include "engine/kernels/product_kernel.h"
 
 #include "engine/kernels/parallel.h"
-#include "solver/simd/isa.h"
 
 namespace numagrad {
 namespace {
@@ -17,20 +16,26 @@ bool WinogradPays(const Product& p) {
 
 }  // namespace
 
+// They have not been timed on Intel's AVX-512, where `tune` decides.
+bool OwnKernelsAreTheDefault() { return BestIsa() == Isa::kAvx2 || (HasAvx2() && __builtin_cpu_is("amd")); }
+
 std::unique_ptr<ProductKernel> ChooseKernel(const Product& product, const KernelOptions& options) {
   using Library = KernelOptions::Library;
-  // With AVX-512, oneDNN has twice the vector width of our kernels.
-  const bool ours = options.library == Library::kAuto ? BestIsa() == Isa::kAvx2
+  const bool ours = options.library == Library::kAuto ? OwnKernelsAreTheDefault()
                                                       : options.library != Library::kOneDnn && HasAvx2();
-  if (!ours || options.bf16 || product.groups > 1 || product.dilation != Extent{1, 1}) {
+  const Isa isa = options.library == Library::kAvx2 ? Isa::kAvx2 : BestIsa();
+  const bool saves_products = options.library != Library::kDirect, wide = isa == Isa::kAvx512;
+  // A first layer's windows are such short runs that gathering them costs more than AVX-512 leaves to gain.
+  const bool thin = saves_products && wide && product.inputs <= 4 && product.taps() > 1;
+  if (!ours || thin || options.bf16 || product.groups > 1 || product.dilation != Extent{1, 1}) {
     const bool skips_pixels =
         product.taps() == 1 && product.pad == Extent{0, 0} && product.stride != Extent{1, 1};
     return (skips_pixels ? MakeSubsampledKernel : MakeOneDnnKernel)(product, options.bf16);
   }
-  const bool saves_products = options.library != Library::kDirect;
-  if (product.is_pointwise()) return MakePointwiseKernel(product, saves_products);
-  if (saves_products && WinogradPays(product)) return MakeWinogradKernel(product);
-  return MakeDirectKernel(product);
+  // Zeros are skipped with AVX2, which a dense product with AVX-512 outruns.
+  if (product.is_pointwise()) return MakePointwiseKernel(product, isa, saves_products && !wide);
+  if (saves_products && WinogradPays(product)) return MakeWinogradKernel(product, isa);
+  return MakeDirectKernel(product, isa);
 }
 
 }  // namespace numagrad

@@ -8,6 +8,7 @@
 #include "engine/config/net_spec.h"
 #include "engine/kernels/gradient.h"
 #include "engine/kernels/kernel_options.h"
+#include "solver/simd/isa.h"
 
 namespace numagrad {
 
@@ -49,9 +50,9 @@ std::unique_ptr<ProductKernel> ChooseKernel(const Product& product, const Kernel
 std::unique_ptr<ProductKernel> MakeOneDnnKernel(const Product& product, bool bf16);
 std::unique_ptr<ProductKernel> MakeSubsampledKernel(const Product& product, bool bf16);  // 1 x 1, no padding.
 
-// Ours need AVX2 and one group.
-std::unique_ptr<ProductKernel> MakePointwiseKernel(const Product& product, bool skips_zeros = false);
-std::unique_ptr<ProductKernel> MakeDirectKernel(const Product& product);    // No dilation.
-std::unique_ptr<ProductKernel> MakeWinogradKernel(const Product& product);  // Nor strides; 3 x 3 or 5 x 5.
+// Ours need one group, and AVX2 or AVX-512.
+std::unique_ptr<ProductKernel> MakePointwiseKernel(const Product& product, Isa isa, bool skips_zeros);
+std::unique_ptr<ProductKernel> MakeDirectKernel(const Product& product, Isa isa);    // No dilation.
+std::unique_ptr<ProductKernel> MakeWinogradKernel(const Product& product, Isa isa);  // Nor strides.
 
 }  // namespace numagrad

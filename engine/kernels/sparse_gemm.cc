@@ -133,7 +133,8 @@ bool SparseGemm::Pays(const Matrix& a) const {
     const float* values = stored.At(i * lines / kRuns, (i * kGolden) * (length - run + 1) >> 32).data;
     nonzeros += std::count_if(values, values + run, [](float value) { return value != 0; });
   }
-  return static_cast<double>(nonzeros) < break_even_ * static_cast<double>(kRuns * run);
+  // A blob that nobody has filled should not make a timing look better than real data would.
+  return nonzeros > 0 && static_cast<double>(nonzeros) < break_even_ * static_cast<double>(kRuns * run);
 }
 
 size_t SparseGemm::scratch_bytes() const {

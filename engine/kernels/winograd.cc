@@ -4,13 +4,12 @@
 
 #include "engine/kernels/product_kernel.h"
 #include "engine/kernels/transpose.h"
+#include "engine/kernels/vectors.h"
 #include "engine/kernels/winograd_tiles.h"
 #include "engine/kernels/winograd_transforms.h"
 
 namespace numagrad {
 namespace {
-
-using winograd::Lanes;
 
 // Small blocks stay in cache; large ones pay for streaming large weights past them.
 int64_t TilesABlock(int64_t channels) { return channels <= 64 ? 12 : 24; }
@@ -25,8 +24,9 @@ enum class Direction {
 template <int64_t Width>
 class TiledConvolution {
  public:
-  TiledConvolution(const Tiling& in, const Tiling& out, Direction direction)
-      : in_(in),
+  TiledConvolution(Isa isa, const Tiling& in, const Tiling& out, Direction direction)
+      : isa_(isa),
+        in_(in),
         out_(out),
         direction_(direction),
         threads_(TeamSize()),
@@ -37,13 +37,13 @@ class TiledConvolution {
   }
 
   size_t scratch_bytes() const {
-    return Planes::Bytes(in_.channels, PaddedOutputs()) + threads_ * ThreadBytes();
+    return Planes::Bytes(isa_, in_.channels, PaddedOutputs()) + threads_ * ThreadBytes();
   }
 
   void Run(const float* x, const float* w, const Result& y, std::byte* scratch) const {
-    const Planes filters(scratch, in_.channels, PaddedOutputs());
+    const Planes filters(isa_, scratch, in_.channels, PaddedOutputs());
     OnTeam([&](int thread) {
-      RunWithAvx2([&] { TransformFilters(w, filters, thread); });
+      WithVectors(isa_, [&](auto vectors) { TransformFilters(vectors, w, filters, thread); });
       TeamBarrier();
       const int64_t part = thread / column_parts_, parts = threads_ / column_parts_;
       const Range columns = Share(out_.channels, thread % column_parts_, column_parts_, kPanelWidth);
@@ -73,8 +73,8 @@ class TiledConvolution {
 
   void RunTiles(const float* x, const Planes& filters, const Tiling& out, const Result& y, Range tiles,
                 Range columns, std::byte* memory) const {
-    const Planes inputs(memory, block_, in_.channels);
-    const Planes products(memory, block_, out.channels);
+    const Planes inputs(isa_, memory, block_, in_.channels);
+    const Planes products(isa_, memory, block_, out.channels);
     const bool adjoint = direction_ == Direction::kAdjoint;
     const int64_t blocks = CeilDiv(tiles.size(), block_);
     for (int64_t i = 0; i < blocks; ++i) {
@@ -86,9 +86,9 @@ class TiledConvolution {
       AnnounceTiles(out, y.data, block, ahead);
       for (int64_t plane = 0; plane < kWinogradPlanes; ++plane) {
         const Panels panels = {filters.plane(plane), kPanelWidth, in_.channels * kPanelWidth};
-        Multiply({inputs.plane(plane), inputs.row_stride, 1}, panels.FromColumn(columns.begin),
-                 {products.plane(plane), products.row_stride}, block.size(), Planes::Padded(columns.size()),
-                 in_.channels, ahead);
+        MultiplyWith(isa_)({inputs.plane(plane), inputs.row_stride, 1}, panels.FromColumn(columns.begin),
+                           {products.plane(plane), products.row_stride}, block.size(),
+                           Planes::Padded(isa_, columns.size()), in_.channels, ahead);
       }
       adjoint ? AddInputGradientTiles(out, products, block, columns, y.data)
               : RestoreOutputTiles(out, products, block, columns, y);
@@ -97,11 +97,12 @@ class TiledConvolution {
 
   int64_t PaddedOutputs() const { return RoundUp(out_.channels, kPanelWidth); }
   size_t ThreadBytes() const {
-    return Planes::Bytes(block_, in_.channels) + Planes::Bytes(block_, out_.channels);
+    return Planes::Bytes(isa_, block_, in_.channels) + Planes::Bytes(isa_, block_, out_.channels);
   }
 
   // Leaves each plane packed in panels.
-  void TransformFilters(const float* w, const Planes& filters, int thread) const {
+  template <typename Vectors>
+  void TransformFilters(Vectors vectors, const float* w, const Planes& filters, int thread) const {
     const int64_t inputs = in_.channels, plane_stride = filters.plane_stride;
     const bool forward = direction_ == Direction::kForward, turned = direction_ == Direction::kTurned;
     const int64_t by_input = forward ? kTaps : out_.channels * kTaps,
@@ -109,22 +110,22 @@ class TiledConvolution {
     const Range items = Share(PaddedOutputs() / kPanelWidth * inputs, thread, threads_);
     for (int64_t item = items.begin; item < items.end; ++item) {
       const int64_t first = item / inputs * kPanelWidth, width = std::min(kPanelWidth, out_.channels - first);
-      alignas(64) std::array<float, kTaps * kPanelWidth>
-          taps;  // Outside AVX code, alignof(Lanes) is only 16.
+      alignas(64) std::array<float, kTaps * kPanelWidth> taps;
       Pack({w + item % inputs * by_input + first * by_output, 1, by_output}, kTaps, width, taps.data());
-      for (int64_t lane = 0; lane < width; lane += kLanes) {
+      for (int64_t lane = 0; lane < width; lane += Vectors::kCount) {
         winograd::Apply2d<winograd::Filter<Width>>(
             [&](int64_t row, int64_t column) {
               const int64_t tap = row * Width + column;
-              return winograd::Load(&taps[(turned ? kTaps - 1 - tap : tap) * kPanelWidth + lane]);
+              return vectors.Read(&taps[(turned ? kTaps - 1 - tap : tap) * kPanelWidth + lane]);
             },
-            [=, to = filters.data + item * kPanelWidth + lane](int64_t row, int64_t column, Lanes value) {
-              winograd::Store(to + (row * 6 + column) * plane_stride, value);
+            [=, to = filters.data + item * kPanelWidth + lane](int64_t row, int64_t column, auto value) {
+              vectors.Write(to + (row * 6 + column) * plane_stride, value);
             });
       }
     }
   }
 
+  Isa isa_;
   Tiling in_, out_;
   Direction direction_;
   int64_t threads_, block_, column_parts_;
@@ -135,8 +136,9 @@ class TiledConvolution {
 template <int64_t Width>
 class TiledWeightGradient {
  public:
-  TiledWeightGradient(const Tiling& in, const Tiling& out)
-      : in_(in),
+  TiledWeightGradient(Isa isa, const Tiling& in, const Tiling& out)
+      : isa_(isa),
+        in_(in),
         out_(out),
         threads_(TeamSize()),
         blocks_{CeilDiv(out.channels, kBlock), CeilDiv(in.channels, kBlock)} {
@@ -180,16 +182,16 @@ class TiledWeightGradient {
   int64_t block_inputs() const { return std::min(kBlock, in_.channels); }
 
   size_t ThreadBytes() const {
-    return Planes::Bytes(depth(), block_inputs()) + Planes::Bytes(depth(), block_outputs()) +
-           Planes::Bytes(block_outputs(), block_inputs());
+    return Planes::Bytes(isa_, depth(), block_inputs()) + Planes::Bytes(isa_, depth(), block_outputs()) +
+           Planes::Bytes(isa_, block_outputs(), block_inputs());
   }
 
   // Writes that block of `taps`, which is [outputs, taps, inputs].
   void SumBlock(const float* x, const float* dy, Range tiles, Range outputs, Range inputs, float* taps,
                 std::byte* memory) const {
-    const Planes data(memory, depth(), inputs.size());
-    const Planes gradients(memory, depth(), outputs.size());
-    const Planes sums(memory, outputs.size(), inputs.size());
+    const Planes data(isa_, memory, depth(), inputs.size());
+    const Planes gradients(isa_, memory, depth(), outputs.size());
+    const Planes sums(isa_, memory, outputs.size(), inputs.size());
     for (int64_t tile = tiles.begin; tile < tiles.end; tile += depth()) {
       const Range block = {tile, std::min(tile + depth(), tiles.end)};
       TransformInputTiles(in_, x, block, inputs, data);
@@ -198,23 +200,23 @@ class TiledWeightGradient {
       AnnounceTiles(in_, x, {block.end, block.end + depth()}, ahead);
       AnnounceTiles(out_, dy, {block.end, block.end + depth()}, ahead);
       for (int64_t plane = 0; plane < kWinogradPlanes; ++plane) {
-        Multiply({gradients.plane(plane), 1, gradients.row_stride},
-                 Panels::OfRows(data.plane(plane), data.row_stride),
-                 {sums.plane(plane), sums.row_stride, tile != tiles.begin}, outputs.size(), sums.row_stride,
-                 block.size(), ahead);
+        MultiplyWith(isa_)({gradients.plane(plane), 1, gradients.row_stride},
+                           Panels::OfRows(data.plane(plane), data.row_stride),
+                           {sums.plane(plane), sums.row_stride, tile != tiles.begin}, outputs.size(),
+                           sums.row_stride, block.size(), ahead);
       }
     }
-    RunWithAvx2([&] {
+    WithVectors(isa_, [&](auto vectors) {
       const int64_t channels = in_.channels, plane_stride = sums.plane_stride;
       for (int64_t output = 0; output < outputs.size(); ++output) {
-        winograd::ForVectors(inputs.size(), [&](int64_t input, auto lanes) {
+        vectors.ForEach(inputs.size(), [&](int64_t input, auto lanes) {
           const float* from = sums.data + output * sums.row_stride + input;
           float* to = taps + (outputs.begin + output) * kTaps * channels + inputs.begin + input;
           winograd::Apply2d<winograd::FilterGradient<Width>>(
               [=](int64_t row, int64_t column) {
-                return winograd::Load(from + (row * 6 + column) * plane_stride);
+                return vectors.Read(from + (row * 6 + column) * plane_stride);
               },
-              [=](int64_t row, int64_t column, Lanes value) {
+              [=](int64_t row, int64_t column, auto value) {
                 lanes.Write(to + (row * Width + column) * channels, value);
               });
         });
@@ -222,6 +224,7 @@ class TiledWeightGradient {
     });
   }
 
+  Isa isa_;
   Tiling in_, out_;
   int64_t threads_;
   Extent blocks_;
@@ -231,11 +234,11 @@ class TiledWeightGradient {
 template <int64_t Width>
 class WinogradKernel final : public ProductKernel {
  public:
-  explicit WinogradKernel(const Product& p)
+  WinogradKernel(const Product& p, Isa isa)
       : relu_(p.relu),
-        forward_(Inputs(p), Outputs(p), Direction::kForward),
-        input_gradient_(InputGradientPass(p)),
-        weight_gradient_(Inputs(p), Outputs(p)) {}
+        forward_(isa, Inputs(p), Outputs(p), Direction::kForward),
+        input_gradient_(InputGradientPass(p, isa)),
+        weight_gradient_(isa, Inputs(p), Outputs(p)) {}
 
   std::string name() const override { return "winograd"; }
   size_t forward_scratch_bytes() const override { return forward_.scratch_bytes(); }
@@ -260,11 +263,11 @@ class WinogradKernel final : public ProductKernel {
   static Tiling Outputs(const Product& p) { return {kStep, p.samples, p.out, p.outputs, p.out}; }
 
   // Turning tiles the input and not the output, which without padding is many more tiles.
-  static TiledConvolution<Width> InputGradientPass(const Product& p) {
+  static TiledConvolution<Width> InputGradientPass(const Product& p, Isa isa) {
     const Extent pad = {Width - 1 - p.pad[0], Width - 1 - p.pad[1]};
     const Tiling turned = {kStep, p.samples, p.out, p.outputs, p.in, pad};
-    if (4 * turned.count > 5 * Outputs(p).count) return {Outputs(p), Inputs(p), Direction::kAdjoint};
-    return {turned, {kStep, p.samples, p.in, p.inputs, p.in}, Direction::kTurned};
+    if (4 * turned.count > 5 * Outputs(p).count) return {isa, Outputs(p), Inputs(p), Direction::kAdjoint};
+    return {isa, turned, {kStep, p.samples, p.in, p.inputs, p.in}, Direction::kTurned};
   }
 
   bool relu_;
@@ -274,9 +277,9 @@ class WinogradKernel final : public ProductKernel {
 
 }  // namespace
 
-std::unique_ptr<ProductKernel> MakeWinogradKernel(const Product& product) {
-  if (product.kernel[0] == 3) return std::make_unique<WinogradKernel<3>>(product);
-  return std::make_unique<WinogradKernel<5>>(product);
+std::unique_ptr<ProductKernel> MakeWinogradKernel(const Product& product, Isa isa) {
+  if (product.kernel[0] == 3) return std::make_unique<WinogradKernel<3>>(product, isa);
+  return std::make_unique<WinogradKernel<5>>(product, isa);
 }
 
 }  // namespace numagrad

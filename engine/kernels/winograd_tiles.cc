@@ -1,11 +1,10 @@
 #include "engine/kernels/winograd_tiles.h"
 
+#include "engine/kernels/vectors.h"
 #include "engine/kernels/winograd_transforms.h"
 
 namespace numagrad {
 namespace {
-
-using winograd::Lanes;
 
 // Channels at a time: the length of the stand-in for pixels outside the image.
 constexpr int64_t kChunk = 128;
@@ -40,13 +39,13 @@ class TilePixels {
   std::array<std::array<Float*, Size>, Size> starts_;
 };
 
-// Calls body(tile, first channel, how many, their place in the first plane).
+// Calls body(vectors, tile, first channel, how many, their place in the first plane).
 template <typename Body>
 void ForTileChunks(Range tiles, Range channels, const Planes& planes, const Body& body) {
-  RunWithAvx2([&] {
+  WithVectors(planes.isa, [&](auto vectors) {
     for (int64_t tile = tiles.begin; tile < tiles.end; ++tile) {
       for (int64_t first = channels.begin; first < channels.end; first += kChunk) {
-        body(tile, first, std::min(kChunk, channels.end - first),
+        body(vectors, tile, first, std::min(kChunk, channels.end - first),
              planes.data + (tile - tiles.begin) * planes.row_stride + first - channels.begin);
       }
     }
@@ -57,39 +56,41 @@ template <typename Transform>
 void TransformTiles(const Tiling& tiling, const float* images, Range tiles, Range channels,
                     const Planes& planes) {
   static constexpr std::array<float, kChunk> kZeros = {};
-  ForTileChunks(tiles, channels, planes, [&](int64_t tile, int64_t first, int64_t count, float* to) {
-    const TilePixels<Transform::kIn, const float> pixels(tiling, tile, images + first, kZeros.data());
-    const int64_t plane_stride = planes.plane_stride;
-    winograd::ForVectors(count, [&](int64_t c, auto lanes) {
-      winograd::Apply2d<Transform>(
-          [&](size_t row, size_t column) { return lanes.Read(pixels(row, column) + c); },
-          [&](size_t row, size_t column, Lanes value) {
-            winograd::Store(to + (row * 6 + column) * plane_stride + c, value);
-          });
-    });
-  });
+  ForTileChunks(
+      tiles, channels, planes, [&](auto vectors, int64_t tile, int64_t first, int64_t count, float* to) {
+        const TilePixels<Transform::kIn, const float> pixels(tiling, tile, images + first, kZeros.data());
+        const int64_t plane_stride = planes.plane_stride;
+        vectors.ForEach(count, [&](int64_t c, auto lanes) {
+          winograd::Apply2d<Transform>(
+              [&](size_t row, size_t column) { return lanes.Read(pixels(row, column) + c); },
+              [&](size_t row, size_t column, auto value) {
+                vectors.Write(to + (row * 6 + column) * plane_stride + c, value);
+              });
+        });
+      });
 }
 
 template <typename Transform>
 void RestoreTiles(const Tiling& tiling, const Planes& in, Range tiles, Range channels, const Result& result) {
   std::array<float, kChunk> discarded = {};
-  ForTileChunks(tiles, channels, in, [&](int64_t tile, int64_t first, int64_t count, const float* from) {
-    const Result out = result.At(0, first);
-    const TilePixels<Transform::kOut, float> pixels(tiling, tile, out.data, discarded.data());
-    const int64_t plane_stride = in.plane_stride;
-    winograd::ForVectors(count, [&](int64_t c, auto lanes) {
-      const Lanes bias = out.bias == nullptr ? Lanes{} : lanes.Read(out.bias + c);
-      winograd::Apply2d<Transform>(
-          [&](size_t row, size_t column) {
-            return winograd::Load(from + (row * 6 + column) * plane_stride + c);
-          },
-          [&](size_t row, size_t column, Lanes value) {
-            float* to = pixels(row, column) + c;
-            value += out.accumulate ? lanes.Read(to) : bias;
-            lanes.Write(to, out.relu ? winograd::Rectified(value) : value);
-          });
-    });
-  });
+  ForTileChunks(tiles, channels, in,
+                [&](auto vectors, int64_t tile, int64_t first, int64_t count, const float* from) {
+                  const Result out = result.At(0, first);
+                  const TilePixels<Transform::kOut, float> pixels(tiling, tile, out.data, discarded.data());
+                  const int64_t plane_stride = in.plane_stride;
+                  vectors.ForEach(count, [&](int64_t c, auto lanes) {
+                    const auto bias = out.bias == nullptr ? vectors.Zeros() : lanes.Read(out.bias + c);
+                    winograd::Apply2d<Transform>(
+                        [&](size_t row, size_t column) {
+                          return vectors.Read(from + (row * 6 + column) * plane_stride + c);
+                        },
+                        [&](size_t row, size_t column, auto value) {
+                          float* to = pixels(row, column) + c;
+                          value += out.accumulate ? lanes.Read(to) : bias;
+                          lanes.Write(to, out.relu ? vectors.Rectified(value) : value);
+                        });
+                  });
+                });
 }
 
 }  // namespace

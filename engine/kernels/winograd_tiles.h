@@ -14,23 +14,25 @@ constexpr int64_t kWinogradPlanes = 36;
 
 // 36 matrices, one for each point of a transformed tile. Columns are channels, padded to whole vectors.
 struct Planes {
-  static int64_t Padded(int64_t columns) { return RoundUp(columns, 8); }
+  static int64_t Padded(Isa isa, int64_t columns) { return RoundUp(columns, isa == Isa::kAvx512 ? 16 : 8); }
 
   // One more cache line a plane keeps the 36 places of a tile in different cache sets.
-  static int64_t PlaneFloats(int64_t rows, int64_t columns) {
-    return (CeilDiv(rows * Padded(columns), kLineFloats) | 1) * kLineFloats;
+  static int64_t PlaneFloats(Isa isa, int64_t rows, int64_t columns) {
+    return (CeilDiv(rows * Padded(isa, columns), kLineFloats) | 1) * kLineFloats;
   }
-  static size_t Bytes(int64_t rows, int64_t columns) {
-    return FloatBytes(kWinogradPlanes * PlaneFloats(rows, columns));
+  static size_t Bytes(Isa isa, int64_t rows, int64_t columns) {
+    return FloatBytes(kWinogradPlanes * PlaneFloats(isa, rows, columns));
   }
 
-  Planes(std::byte*& memory, int64_t rows, int64_t columns)
-      : row_stride(Padded(columns)),
-        plane_stride(PlaneFloats(rows, columns)),
+  Planes(Isa vectors, std::byte*& memory, int64_t rows, int64_t columns)
+      : isa(vectors),
+        row_stride(Padded(isa, columns)),
+        plane_stride(PlaneFloats(isa, rows, columns)),
         data(Take(memory, kWinogradPlanes * plane_stride)) {}
 
   float* plane(int64_t index) const { return data + index * plane_stride; }
 
+  Isa isa;
   int64_t row_stride, plane_stride;
   float* data;
 };

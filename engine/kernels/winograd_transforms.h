@@ -1,69 +1,15 @@
 // The transforms of F(4, 3) and F(2, 5) (Lavin and Gray, "Fast Algorithms for Convolutional Neural
 // Networks"): four outputs of a three-tap filter, or two of a five-tap one, from six products, as A'[(G g) *
-// (B' d)]. Each works on eight channels at a time.
+// (B' d)]. Each works on a vector of channels.
 #pragma once
 
 #include <array>
 #include <cstddef>
-#include <cstring>
-
-#include "engine/kernels/avx2.h"
 
 namespace numagrad::winograd {
 
-using Lanes = float __attribute__((vector_size(32)));
-
-template <size_t N>
+template <typename Lanes, size_t N>
 using Line = std::array<Lanes, N>;
-
-inline Lanes Load(const float* from) {
-  Lanes lanes;
-  std::memcpy(&lanes, from, sizeof lanes);
-  return lanes;
-}
-
-inline void Store(float* to, Lanes lanes) { std::memcpy(to, &lanes, sizeof lanes); }
-
-struct AllLanes {
-  static Lanes Read(const float* from) { return Load(from); }
-  static void Write(float* to, Lanes lanes) { Store(to, lanes); }
-};
-
-// The last few channels. Vectors cross to AVX2 code by reference, since the two pass them by value
-// differently.
-class SomeLanes {
- public:
-  explicit SomeLanes(int64_t count) : count_(count) {}
-
-  Lanes Read(const float* from) const {
-    Lanes lanes;
-    ReadInto(lanes, from);
-    return lanes;
-  }
-  NUMAGRAD_AVX2 void Write(float* to, const Lanes& lanes) const { StoreLanes(to, lanes, count_); }
-
- private:
-  NUMAGRAD_AVX2 void ReadInto(Lanes& lanes, const float* from) const {
-    lanes = _mm256_maskload_ps(from, FirstLanes(count_));
-  }
-
-  int64_t count_;
-};
-
-// Calls body(first channel, AllLanes or SomeLanes) for each vector of `count` channels.
-template <typename Body>
-void ForVectors(int64_t count, const Body& body) {
-  int64_t c = 0;
-  for (; c + kLanes <= count; c += kLanes) body(c, AllLanes());
-  if (c < count) body(c, SomeLanes(count - c));
-}
-
-// Clears the lanes whose sign bit is set. GCC would split a comparison into lanes before it knows the target.
-inline Lanes Rectified(Lanes lanes) {
-  using Bits = int __attribute__((vector_size(32)));
-  const auto bits = reinterpret_cast<Bits>(lanes);
-  return reinterpret_cast<Lanes>(bits & ~(bits >> 31));
-}
 
 // The points are 0, +-a, +-b and infinity. Nearly reciprocal ones lose fewer digits than the usual 1 and 2.
 constexpr float kA = 0.625f, kB = 1.5f, kA2 = kA * kA, kB2 = kB * kB;
@@ -73,7 +19,8 @@ constexpr float kAtZero = 1 / (kA2 * kB2), kAtA = 1 / (2 * kA2 * (kA2 - kB2)),
 // B'
 struct Data {
   static constexpr size_t kIn = 6, kOut = 6;
-  static Line<6> Apply(const Line<6>& d) {
+  template <typename Lanes>
+  static Line<Lanes, 6> Apply(const Line<Lanes, 6>& d) {
     const Lanes even_a = d[4] - kB2 * d[2], odd_a = d[3] - kB2 * d[1];
     const Lanes even_b = d[4] - kA2 * d[2], odd_b = d[3] - kA2 * d[1];
     return {kA2 * kB2 * d[0] + (d[4] - (kA2 + kB2) * d[2]),
@@ -88,7 +35,8 @@ struct Data {
 // B, which takes the transformed data's gradient back to the pixels.
 struct DataGradient {
   static constexpr size_t kIn = 6, kOut = 6;
-  static Line<6> Apply(const Line<6>& v) {
+  template <typename Lanes>
+  static Line<Lanes, 6> Apply(const Line<Lanes, 6>& v) {
     const Lanes even_a = v[1] + v[2], odd_a = kA * (v[1] - v[2]);
     const Lanes even_b = v[3] + v[4], odd_b = kB * (v[3] - v[4]);
     return {kA2 * kB2 * v[0],
@@ -105,8 +53,9 @@ struct DataGradient {
 template <size_t N>
 struct OutputGradient {
   static constexpr size_t kIn = N, kOut = 6;
-  static Line<6> Apply(const Line<N>& y) {
-    Line<2> at_a = {y[0], y[1]}, at_b = at_a;  // The even terms, and the odd ones over the point.
+  template <typename Lanes>
+  static Line<Lanes, 6> Apply(const Line<Lanes, N>& y) {
+    Line<Lanes, 2> at_a = {y[0], y[1]}, at_b = at_a;  // The even terms, and the odd ones over the point.
     float a = 1, b = 1;
 #pragma GCC unroll 3
     for (size_t i = 2; i < N; ++i) {
@@ -127,9 +76,10 @@ struct OutputGradient {
 template <size_t N>
 struct Output {
   static constexpr size_t kIn = 6, kOut = N;
-  static Line<N> Apply(const Line<6>& m) {
-    const Line<2> at_a = {m[1] + m[2], m[1] - m[2]}, at_b = {m[3] + m[4], m[3] - m[4]};
-    Line<N> y = {m[0] + at_a[0] + at_b[0]};
+  template <typename Lanes>
+  static Line<Lanes, N> Apply(const Line<Lanes, 6>& m) {
+    const Line<Lanes, 2> at_a = {m[1] + m[2], m[1] - m[2]}, at_b = {m[3] + m[4], m[3] - m[4]};
+    Line<Lanes, N> y = {m[0] + at_a[0] + at_b[0]};
     float a = 1, b = 1;
 #pragma GCC unroll 4
     for (size_t i = 1; i < N; ++i) {
@@ -141,7 +91,8 @@ struct Output {
 };
 
 // G is A with these factors on its rows.
-inline Line<6> Weighted(const Line<6>& u) {
+template <typename Lanes>
+Line<Lanes, 6> Weighted(const Line<Lanes, 6>& u) {
   return {kAtZero * u[0], kAtA * u[1], kAtA * u[2], kAtB * u[3], kAtB * u[4], u[5]};
 }
 
@@ -149,21 +100,28 @@ inline Line<6> Weighted(const Line<6>& u) {
 template <size_t Taps>
 struct Filter {
   static constexpr size_t kIn = Taps, kOut = 6;
-  static Line<6> Apply(const Line<Taps>& g) { return Weighted(OutputGradient<Taps>::Apply(g)); }
+  template <typename Lanes>
+  static Line<Lanes, 6> Apply(const Line<Lanes, Taps>& g) {
+    return Weighted(OutputGradient<Taps>::Apply(g));
+  }
 };
 
 // G', which takes the transformed filter's gradient back to the taps.
 template <size_t Taps>
 struct FilterGradient {
   static constexpr size_t kIn = 6, kOut = Taps;
-  static Line<Taps> Apply(const Line<6>& u) { return Output<Taps>::Apply(Weighted(u)); }
+  template <typename Lanes>
+  static Line<Lanes, Taps> Apply(const Line<Lanes, 6>& u) {
+    return Output<Taps>::Apply(Weighted(u));
+  }
 };
 
 // Applies a transform along both axes: from load(row, column) to store(row, column, value).
 template <typename Transform, typename Source, typename Sink>
 void Apply2d(const Source& load, const Sink& store) {
-  std::array<Line<Transform::kOut>, Transform::kIn> rows;
-  Line<Transform::kIn> line;
+  using Lanes = decltype(load(0, 0));
+  std::array<Line<Lanes, Transform::kOut>, Transform::kIn> rows;
+  Line<Lanes, Transform::kIn> line;
   for (size_t row = 0; row < Transform::kIn; ++row) {
 #pragma GCC unroll 6
     for (size_t column = 0; column < Transform::kIn; ++column) line[column] = load(row, column);
@@ -172,7 +130,7 @@ void Apply2d(const Source& load, const Sink& store) {
   for (size_t column = 0; column < Transform::kOut; ++column) {
 #pragma GCC unroll 6
     for (size_t row = 0; row < Transform::kIn; ++row) line[row] = rows[row][column];
-    const Line<Transform::kOut> result = Transform::Apply(line);
+    const Line<Lanes, Transform::kOut> result = Transform::Apply(line);
 #pragma GCC unroll 6
     for (size_t row = 0; row < Transform::kOut; ++row) store(row, column, result[row]);
   }

@@ -123,6 +123,7 @@ class BatchNorm final : public Layer {
     }
 
     const double count = SumOverReplicas();
+    if (sums_.back() == 0) return;  // A group that lies on other domains has nothing to add here.
     const double unbias = count > 1 ? count / (count - 1) : 1;
     const float kept = options_.moving_average_fraction;
     *pass.params[kWeightSum] = kept * *pass.params[kWeightSum] + 1;

@@ -9,14 +9,16 @@
 namespace numagrad {
 namespace {
 
-// Layers that share a tensor may leave a multiplier at its default, but may not disagree.
-void MergeMultiplier(float& kept, float stated, const char* field, const std::string& shared_name) {
-  if (stated == 1 || stated == kept) return;
-  if (kept != 1) {
+// Layers that share a tensor may leave a multiplier out, but may not disagree.
+void MergeMultiplier(float& kept, bool& settled, float value, bool stated, const char* field,
+                     const std::string& shared_name) {
+  if (!stated && value == 1) return;
+  if (value != kept && (settled || kept != 1)) {
     throw InputError(fmt::format(R"(gives the shared parameter "{}" {} {}, but an earlier layer gives it {})",
-                                 shared_name, field, stated, kept));
+                                 shared_name, field, value, kept));
   }
-  kept = stated;
+  kept = value;
+  settled = true;
 }
 
 std::string DescribeBlobs(const std::vector<Shape>& shapes) {
@@ -67,7 +69,9 @@ int ParamTable::RegisterBlob(const LayerSpec& layer, size_t position, const Para
                        .lr_mult = spec.lr_mult,
                        .decay_mult = spec.decay_mult,
                        .statistic = blob.statistic,
-                       .in_solver = trains_ && !blob.statistic});
+                       .in_solver = trains_ && !blob.statistic,
+                       .states_lr_mult = spec.states_lr_mult,
+                       .states_decay_mult = spec.states_decay_mult});
     return id;
   }
 
@@ -79,8 +83,10 @@ int ParamTable::RegisterBlob(const LayerSpec& layer, size_t position, const Para
                                  ToString(shared.shape)));
   }
   if (trains_ && !blob.statistic) {
-    MergeMultiplier(shared.lr_mult, spec.lr_mult, "lr_mult", spec.name);
-    MergeMultiplier(shared.decay_mult, spec.decay_mult, "decay_mult", spec.name);
+    MergeMultiplier(shared.lr_mult, shared.states_lr_mult, spec.lr_mult, spec.states_lr_mult, "lr_mult",
+                    spec.name);
+    MergeMultiplier(shared.decay_mult, shared.states_decay_mult, spec.decay_mult, spec.states_decay_mult,
+                    "decay_mult", spec.name);
   }
   return id;
 }

@@ -18,6 +18,7 @@ struct ParamInfo {
   float lr_mult = 1, decay_mult = 1;
   bool statistic = false;  // BatchNorm's sums: always fp32, and never the solver's.
   bool in_solver = false;  // Belongs to the training net and is no statistic. May still be frozen.
+  bool states_lr_mult = false, states_decay_mult = false;  // One of its layers does.
 
   int64_t count() const { return Count(shape); }
   bool learns() const { return in_solver && lr_mult != 0; }

@@ -53,7 +53,7 @@ Replica::Step Replica::MakeStep(const Node& node, const ReplicaSetup& setup) con
         std::make_unique<Feed>(*node.data, setup.teams,
                                FeedOptions{.key = data_key_,
                                            .count = local_shapes(node.tops)[0][0],
-                                           .stride = StreamPosition(node, setup.stride) - slice_.begin,
+                                           .stride = OwnPosition(node, setup.stride),
                                            .domain = setup.domain,
                                            .threads = InputThreads(setup.teams.plan()[setup.domain]),
                                            .bind_thread = [&teams = setup.teams, domain = setup.domain] {
@@ -62,7 +62,6 @@ Replica::Step Replica::MakeStep(const Node& node, const ReplicaSetup& setup) con
   }
   if (node.type->make == nullptr || (slice_.size() == 0 && !node.signature.meets_peers)) return step;
 
-  const Shape& first = graph_.blobs[node.bottoms.empty() ? node.tops[0] : node.bottoms[0]].shape;
   LayerSetup layer{.spec = node.spec,
                    .phase = graph_.phase,
                    .fusion = node.fusion,
@@ -70,7 +69,7 @@ Replica::Step Replica::MakeStep(const Node& node, const ReplicaSetup& setup) con
                    .tops = local_shapes(node.tops),
                    .bottom_gradients = node.bottom_gradients,
                    .param_gradients = node.param_gradients,
-                   .batch = first.empty() ? 1 : first[0],
+                   .batch = BatchOf(node),
                    .first_sample = slice_.begin,
                    .key = setup.key.Fork(1 + node.index),
                    .kernels = setup.options.kernels,
@@ -156,7 +155,7 @@ double Replica::Forward(int64_t position) {
 void Replica::RunForward(Step& step, int64_t position) {
   const Node& node = *step.node;
   if (step.feed) {
-    const std::span<float* const> tops = step.feed->Fetch(StreamPosition(node, position));
+    const std::span<float* const> tops = step.feed->Fetch(OwnPosition(node, position) + slice_.begin);
     for (size_t i = 0; i < tops.size(); ++i) {
       values_[node.tops[i]] = {tops[i],
                                static_cast<size_t>(Count(LocalShape(graph_, node.tops[i], slice_.size())))};
@@ -168,7 +167,7 @@ void Replica::RunForward(Step& step, int64_t position) {
   }
   for (size_t i = 0; i < node.bottoms.size(); ++i) step.pass.bottoms[i] = values_[node.bottoms[i]].data();
   step.pass.scratch = step.forward_scratch;
-  step.pass.position = position;
+  step.pass.position = OwnPosition(node, position);
   try {
     step.layer->Forward(step.pass);
   } catch (const BadLabel& error) {
@@ -205,10 +204,15 @@ void Replica::SeedTopGradients(const Step& step, float loss_scale) const {
   }
 }
 
-// A Data layer with another batch size than the net's first moves through its records at its own pace.
-int64_t Replica::StreamPosition(const Node& data_node, int64_t position) const {
-  const int64_t batch = graph_.blobs[data_node.tops[0]].shape[0];
-  return position / graph_.batch * batch + position % graph_.batch * batch / graph_.batch + slice_.begin;
+int64_t Replica::BatchOf(const Node& node) const {
+  const Shape& first = graph_.blobs[node.bottoms.empty() ? node.tops[0] : node.bottoms[0]].shape;
+  return first.empty() ? 1 : first[0];
+}
+
+// A layer with another batch size than the net's moves through its records or random numbers at its own pace.
+int64_t Replica::OwnPosition(const Node& node, int64_t position) const {
+  const int64_t batch = BatchOf(node);
+  return position / graph_.batch * batch + position % graph_.batch * batch / graph_.batch;
 }
 
 std::string Replica::DescribeSample(int label_blob, int64_t position, int64_t sample) const {
@@ -216,7 +220,8 @@ std::string Replica::DescribeSample(int label_blob, int64_t position, int64_t sa
     const Node& node = *steps_[index].node;
     if (std::find(node.tops.begin(), node.tops.end(), label_blob) == node.tops.end()) continue;
     if (node.data)
-      return node.data->Describe(node.data->RecordAt(StreamPosition(node, position) + sample, data_key_));
+      return node.data->Describe(
+          node.data->RecordAt(OwnPosition(node, position) + slice_.begin + sample, data_key_));
     if (!node.bottoms.empty()) label_blob = node.bottoms[0];
   }
   return fmt::format("sample {} of the batch", slice_.begin + sample);

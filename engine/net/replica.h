@@ -76,7 +76,8 @@ class Replica {
   void OrderSharedGradients(size_t param_count);
   void RunForward(Step& step, int64_t position);
   void SeedTopGradients(const Step& step, float loss_scale) const;
-  int64_t StreamPosition(const Node& data_node, int64_t position) const;
+  int64_t BatchOf(const Node& node) const;
+  int64_t OwnPosition(const Node& node, int64_t position) const;
   std::string DescribeSample(int label_blob, int64_t position, int64_t sample) const;
 
   const Graph& graph_;

@@ -5,10 +5,12 @@
 
 #include <algorithm>
 #include <functional>
+#include <map>
 
 #include "engine/data/caffe_formats.h"
 #include "engine/data/context.h"
 #include "engine/data/data_set.h"
+#include "engine/data/image_source.h"
 #include "engine/predict/prune.h"
 #include "engine/run_graphs.h"
 #include "solver/error.h"
@@ -42,9 +44,7 @@ std::vector<std::string> TrainingClassNames(FunctionRef<NetSpec(Phase)> load) {
   try {
     for (const LayerSpec& layer : load(Phase::kTrain).layers) {
       const auto* data = std::get_if<DataOptions>(&layer.options);
-      Notices of_training;
-      if (data != nullptr && data->format == DataFormat::kImageFolder)
-        return DataSet(*data, layer.tops, of_training).ClassNames();
+      if (data != nullptr && data->format == DataFormat::kImageFolder) return ClassFolders(data->source);
     }
   } catch (const InputError&) {
     // A model is often used far from its data.
@@ -144,7 +144,10 @@ Preprocessor MakePreprocessor(const SourceTops& tops, const Shape& stored, const
 
 DeployNet::DeployNet(FunctionRef<NetSpec(Phase)> load, const DeployOptions& options, Notices& notices)
     : spec_(LoadForInference(load)), outputs_(ReplaceLosses(spec_)) {
-  if (!options.outputs.empty()) outputs_ = options.outputs;
+  if (!options.outputs.empty()) {
+    RoundAsTheWholeNetDoes(options);
+    outputs_ = options.outputs;
+  }
   if (options.one_output && outputs_.size() > 1) {
     notices.Add(fmt::format("Of the outputs {}, this gives the last. --blob NAME picks another.",
                             fmt::join(outputs_, ", ")));
@@ -154,6 +157,26 @@ DeployNet::DeployNet(FunctionRef<NetSpec(Phase)> load, const DeployOptions& opti
   if (std::vector<std::string> names = TrainingClassNames(load); !names.empty())
     class_names_ = std::move(names);
   FreeTheBatch();
+}
+
+// GxM's pooling rounds up only if some blob would be empty, and that blob may lie past the outputs.
+void DeployNet::RoundAsTheWholeNetDoes(const DeployOptions& options) {
+  std::map<std::string, PoolingOptions*> undecided;
+  for (LayerSpec& layer : spec_.layers) {
+    auto* pooling = std::get_if<PoolingOptions>(&layer.options);
+    if (pooling != nullptr && pooling->rounding == PoolingOptions::Rounding::kDownIfPossible)
+      undecided[layer.name] = pooling;
+  }
+  if (undecided.empty()) return;
+  DeployOptions for_the_whole = options;
+  for_the_whole.outputs.clear();
+  Notices said_for_the_part;
+  const DeployNet whole([&](Phase) { return spec_; }, for_the_whole, said_for_the_part);
+  for (const Node& node : whole.GraphAt(whole.declared_batch()).nodes) {
+    const auto* decided = std::get_if<PoolingOptions>(&node.spec.options);
+    if (decided != nullptr && undecided.contains(node.spec.name))
+      undecided[node.spec.name]->rounding = decided->rounding;
+  }
 }
 
 void DeployNet::ReplaceSources(const DeployOptions& options, Notices& notices) {

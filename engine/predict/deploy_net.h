@@ -55,6 +55,7 @@ class DeployNet {
   Graph GraphAt(int64_t batch) const;
 
  private:
+  void RoundAsTheWholeNetDoes(const DeployOptions& options);
   void ReplaceSources(const DeployOptions& options, Notices& notices);
   void FreeTheBatch();
 

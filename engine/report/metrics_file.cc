@@ -43,8 +43,9 @@ uintmax_t BytesBefore(const std::filesystem::path& path, int64_t iteration) {
 void MetricsFile::Start(const RunOutline& outline) {
   outline_ = outline;
   std::error_code error;
-  // /dev/stdout may be a link to the job's log.
-  if (!is_regular_file(file_.path(), error) || file_.path().native().starts_with("/dev/std")) return;
+  const bool is_the_log =
+      equivalent(file_.path(), "/dev/stdout", error) || equivalent(file_.path(), "/dev/stderr", error);
+  if (is_the_log || !is_regular_file(file_.path(), error)) return;
   resize_file(file_.path(),
               outline.first_iteration == 0 ? 0 : BytesBefore(file_.path(), outline.first_iteration), error);
   if (error) throw InputError(fmt::format("cannot rewrite {}: {}.", file_.path().string(), error.message()));

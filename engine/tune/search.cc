@@ -17,10 +17,10 @@ constexpr int kScreeningRounds = 2;
 constexpr size_t kLeastTrials = 3;
 constexpr double kLeastGain = 1.02;
 
-// Student's t at 99.5%, one-sided, for 2 to 12 trials. So strict because a dozen candidates each get a
+// Student's t at 99.75%, one-sided, for 2 to 12 trials. So strict because fifteen candidates each get a
 // chance.
-constexpr std::array<double, kMaxRounds - 1> kStudentT = {63.66, 9.92, 5.84, 4.60, 4.03, 3.71,
-                                                          3.50,  3.36, 3.25, 3.17, 3.11};
+constexpr std::array<double, kMaxRounds - 1> kStudentT = {127.3, 14.09, 7.45, 5.60, 4.77, 4.32,
+                                                          4.03,  3.83,  3.69, 3.58, 3.50};
 
 struct Contender {
   std::string label;

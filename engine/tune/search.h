@@ -26,7 +26,7 @@ struct Standing {
   int trials = 0;           // 0 if the budget ran out first, or it failed.
   double step_seconds = 0;  // The median.
   double speedup = 0;       // Over the default's trials just before and after.
-  bool clear_gain = false;  // At least 2%, with 99.5% confidence.
+  bool clear_gain = false;  // At least 2%, with 99.75% confidence.
   std::string failure;
 };
 

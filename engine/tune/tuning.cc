@@ -122,6 +122,7 @@ MachineSettings ReadSettings(TuningJson object, const std::filesystem::path& fil
   reader.Read("huge_pages", placement.huge_pages);
   reader.Read("block_size", settings.solver.block_size, kBlockMultiple, kMaxBlockSize, kBlockMultiple);
   reader.Read("streaming_stores", settings.solver.streaming_stores, kStreamingNames);
+  reader.Read("layer_kernels", settings.layer_kernels, KernelOptions::kLibraryNames);
   size_t isa = kIsaNames.size() - 1;
   reader.Read("isa", isa, kIsaNames);
   if (kIsaNames[isa] != "auto") settings.solver.isa = static_cast<Isa>(isa);
@@ -204,6 +205,7 @@ std::string FormatTuning(const Tuning& tuning) {
       {"huge_pages", placement.huge_pages},
       {"block_size", solver.block_size},
       {"streaming_stores", kStreamingNames[static_cast<size_t>(solver.streaming_stores)]},
+      {"layer_kernels", KernelOptions::kLibraryNames[static_cast<size_t>(tuning.settings.layer_kernels)]},
       {"isa", solver.isa ? Name(*solver.isa) : "auto"}};
   const TuningJson json = {{"format", kTuningFormat},
                            {"version", kTuningVersion},

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "engine/config/run_spec.h"
+#include "engine/kernels/kernel_options.h"
 #include "solver/notices.h"
 #include "solver/numa/placement.h"
 #include "solver/numa/topology.h"
@@ -16,6 +17,7 @@ namespace numagrad {
 struct MachineSettings {
   PlacementOptions placement;
   SolverOptions solver;  // Only isa, block_size and streaming_stores are chosen.
+  KernelOptions::Library layer_kernels = KernelOptions::Library::kAuto;
 };
 
 // What timings depend on, as names and values.

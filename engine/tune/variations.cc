@@ -66,6 +66,15 @@ void AddSolverVariations(const SolverOptions& base, std::vector<Variation>& vari
   }
 }
 
+// Only `auto` is open to a timing: any other choice may have been made for its rounding.
+void AddLayerVariation(KernelOptions::Library base, std::vector<Variation>& variations) {
+  using Library = KernelOptions::Library;
+  if (base != Library::kAuto) return;
+  const Library other = OwnKernelsAreTheDefault() ? Library::kOneDnn : Library::kOwn;
+  variations.push_back({"layers", other == Library::kOwn ? "our layer kernels" : "oneDNN's layer kernels",
+                        [=](MachineSettings& s) { s.layer_kernels = other; }});
+}
+
 }  // namespace
 
 std::vector<Variation> ListVariations(const Topology& topology, const MachineSettings& base) {
@@ -79,6 +88,7 @@ std::vector<Variation> ListVariations(const Topology& topology, const MachineSet
     plans.push_back(std::move(plan));
     variations.push_back(std::move(variation));
   }
+  AddLayerVariation(base.layer_kernels, variations);
   const bool huge = !base.placement.huge_pages;
   variations.push_back({"pages", huge ? "huge pages" : "no huge pages",
                         [=](MachineSettings& s) { s.placement.huge_pages = huge; }});

@@ -32,16 +32,23 @@ TEST_F(Snapshot, RestoresAllThatItSaved) {
   EXPECT_EQ(restored.position.recent_losses, state.position.recent_losses);
 }
 
-TEST_F(Snapshot, KeepsADynamicLossScaleButNotAFixedOne) {
-  state.SetProgress({.iteration = 1, .loss_scale = 512});
-  const auto file = SnapshotWriter(run, state, notices).Save().at(0);
-  MemoryState restored;
-  run.solver.loss_scale = 8;
-  Restore(file, restored);
-  EXPECT_EQ(restored.progress().loss_scale, 8);
-  run.solver.dynamic_loss_scale = true;
-  Restore(file, restored);
-  EXPECT_EQ(restored.progress().loss_scale, 512);
+TEST_F(Snapshot, KeepsADynamicLossScaleUnlessItsSettingsWereEdited) {
+  const auto resumed_scale = [&](bool was_dynamic, bool is_dynamic, double setting) {
+    state.SetProgress({.iteration = 1, .loss_scale = 512});
+    run.solver.dynamic_loss_scale = was_dynamic;
+    run.solver.loss_scale = 4;
+    const auto file = SnapshotWriter(run, state, notices).Save().at(0);
+    run.solver.dynamic_loss_scale = is_dynamic;
+    run.solver.loss_scale = setting;
+    MemoryState restored;
+    Restore(file, restored);
+    return restored.progress().loss_scale;
+  };
+  EXPECT_EQ(resumed_scale(true, true, 4), 512);
+  EXPECT_EQ(resumed_scale(true, true, 8), 8);
+  EXPECT_EQ(resumed_scale(true, false, 4), 4);
+  EXPECT_EQ(resumed_scale(false, true, 4), 4);
+  EXPECT_EQ(resumed_scale(false, false, 8), 8);
 }
 
 TEST_F(Snapshot, TakesAnyBytesAsALayersName) {
@@ -97,6 +104,14 @@ TEST_F(Snapshot, AnotherNetOrRuleIsRefusedWithTheFirstDifference) {
   EXPECT_THAT(Restore(file, state), HasSubstr(R"("Adam" in the snapshot but "AdamW" in the solver)"));
 }
 
+TEST_F(Snapshot, RefusesAnotherRoundingOfAPoolingThoughNoWeightChangesItsShape) {
+  run.train_net.layers.push_back(
+      {.name = "pool", .type = "Pooling", .bottoms = {"x"}, .options = PoolingOptions{}});
+  const auto file = SaveAt(1).at(0);
+  std::get<PoolingOptions>(run.train_net.layers.back().options).rounding = PoolingOptions::Rounding::kDown;
+  EXPECT_THAT(Restore(file, state), HasSubstr("rounded down in the net"));
+}
+
 TEST_F(Snapshot, StateThatIsNotFiniteNeverReplacesAGoodFile) {
   const auto files = SaveAt(3);
   const std::string good = ReadFile(files[0]);
@@ -120,6 +135,7 @@ TEST_F(Snapshot, KeepsTheLastOfItsOwnAndLeavesLaterOnesAlone) {
   EXPECT_THAT(Files(),
               ElementsAre("run_iter_3.caffemodel", "run_iter_3.safetensors", "run_iter_4.caffemodel",
                           "run_iter_4.safetensors", "run_iter_50.caffemodel", "run_iter_50.safetensors"));
+  EXPECT_THAT(heard, Contains(HasSubstr("of an earlier run, up to iteration 50")));
 }
 
 TEST_F(Snapshot, TheLastGoodOneStaysUntilTheNewestIsVouchedFor) {

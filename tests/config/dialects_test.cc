@@ -3,6 +3,7 @@
 namespace numagrad::testing {
 namespace {
 
+using ::testing::_;
 using ::testing::FieldsAre;
 
 TEST(OldLayers, EnumTypesAndMultiplierListsMeanTheSameAsNewOnes) {
@@ -14,7 +15,8 @@ TEST(OldLayers, EnumTypesAndMultiplierListsMeanTheSameAsNewOnes) {
   EXPECT_THAT(Wiring(net),
               ElementsAre("d=Data()>x>y", "ip=InnerProduct(x)>ip", "loss=SoftmaxWithLoss(ip,y)>loss"));
   EXPECT_THAT(OptionsOf<DataOptions>(net).transform.scale, ElementsAre(0.5));
-  EXPECT_THAT(net.layers[1].params, ElementsAre(FieldsAre("w", 1, 3, true), FieldsAre("", 2, 0, false)));
+  EXPECT_THAT(net.layers[1].params,
+              ElementsAre(FieldsAre("w", 1, 3, true, _, _), FieldsAre("", 2, 0, false, _, _)));
   EXPECT_THAT(NetRefusal("layer { type: 'ReLU' } layers { type: RELU }"), HasSubstr("both layer and layers"));
 }
 
@@ -37,7 +39,8 @@ TEST(Gxm, FusedBatchNormIsFiveStockLayers) {
               ElementsAre("n=BatchNorm(x)>n/eltwise:in", "n/scale=Scale(n/eltwise:in)>n/eltwise:in",
                           "n/eltwise=Eltwise(n/eltwise:in,r)>n/stride:in",
                           "n/relu=ReLU(n/stride:in)>n/stride:in", "n/stride=Pooling(n/stride:in)>y"));
-  EXPECT_THAT(net.layers[1].params, ElementsAre(FieldsAre("", 1, 0, false), FieldsAre("", 1, 0, false)));
+  EXPECT_THAT(net.layers[1].params,
+              ElementsAre(FieldsAre("", 1, 0, false, _, _), FieldsAre("", 1, 0, false, _, _)));
   EXPECT_EQ(OptionsOf<PoolingOptions>(net, 4).rounding, PoolingOptions::Rounding::kWholeStrides);
   EXPECT_EQ(OptionsOf<BatchNormOptions>(net).moving_average_fraction, 0.9f);
   EXPECT_EQ(OptionsOf<BatchNormOptions>(net).eps, 1e-7f);
@@ -54,8 +57,9 @@ TEST(Gxm, FusedConvBNPadsByIpadAlone) {
   EXPECT_EQ(convolution.stride, (Extent{2, 2}));
   EXPECT_FALSE(convolution.bias);
   EXPECT_THAT(net.layers[0].propagate_down, ElementsAre(false));
-  EXPECT_THAT(net.layers[0].params, ElementsAre(FieldsAre("", 2, 1, false)));
-  EXPECT_THAT(net.layers[2].params, ElementsAre(FieldsAre("", 3, 0, false), FieldsAre("", 3, 0, false)));
+  EXPECT_THAT(net.layers[0].params, ElementsAre(FieldsAre("", 2, 1, false, _, _)));
+  EXPECT_THAT(net.layers[2].params,
+              ElementsAre(FieldsAre("", 3, 0, false, _, _), FieldsAre("", 3, 0, false, _, _)));
   EXPECT_TRUE(net.asks_for_bf16);
 }
 
@@ -64,7 +68,8 @@ TEST(Gxm, BiasesDoNotDecayAndPoolingRoundsDown) {
       node { name: "fc" type: "FullyConnected" bottom: "x" top: "fc" fc_param { num_output: 2 } }
       node { name: "p" type: "Pooling" bottom: "x" top: "p" pooling_param { kernel_size: 3 } }
       node { name: "acc" type: "Accuracy" bottom: "fc" bottom: "label" propagate_down: false })");
-  EXPECT_THAT(net.layers[0].params, ElementsAre(FieldsAre("", 1, 1, false), FieldsAre("", 1, 0, false)));
+  EXPECT_THAT(net.layers[0].params,
+              ElementsAre(FieldsAre("", 1, 1, false, _, _), FieldsAre("", 1, 0, false, _, _)));
   EXPECT_EQ(OptionsOf<PoolingOptions>(net, 1).rounding, PoolingOptions::Rounding::kDownIfPossible);
   EXPECT_THAT(net.layers[2].tops, ElementsAre("acc"));
   EXPECT_THAT(net.layers[2].propagate_down, ElementsAre(false, false));

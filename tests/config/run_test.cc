@@ -93,6 +93,15 @@ TEST_F(LoadedRun, ReportsTheSolversAndTheNetsProblemsTogetherAndOnce) {
   EXPECT_THAT(Refusal("base_lr: 1"), HasSubstr("names no net"));
 }
 
+TEST_F(LoadedRun, AStepWithoutGammaGetsANotice) {
+  std::vector<std::string> heard;
+  Notices notices([&](std::string_view text) { heard.emplace_back(text); });
+  LoadRun({.solver_file =
+               dir_.Write("s.prototxt", "net: 'net.prototxt' max_iter: 1 lr_policy: 'step' stepsize: 1")},
+          notices);
+  EXPECT_THAT(heard, ElementsAre(HasSubstr("gamma is not set")));
+}
+
 TEST_F(LoadedRun, AGpuSolverGivesOneNotice) {
   Load("net: 'net.prototxt' max_iter: 1 solver_mode: GPU device_id: 1");
   EXPECT_THAT(Heard(notices_), ElementsAre(HasSubstr("trains on the CPU")));
@@ -122,9 +131,32 @@ TEST_F(LoadedRun, GxmEpochsBecomeIterationsOfAllRanksBatches) {
   EXPECT_EQ(Load(solver, {"base_lr=0.5"}).solver.hyper.base_lr, 0.5);
 }
 
+TEST_F(LoadedRun, TheCommandLinesStagesAndLevelJoinTheSolvers) {
+  const std::string solver = "net: 'net.prototxt' max_iter: 1";
+  request_.level = 1;
+  EXPECT_EQ(Load(solver).train_net.layers.size(), 1);
+  EXPECT_EQ(Load(solver + " train_state { stage: 'extra' }").train_net.layers.size(), 2);
+  request_.stages = {"extra"};
+  EXPECT_EQ(Load(solver + " train_state { stage: 'other' }").train_net.layers.size(), 2);
+}
+
+TEST_F(LoadedRun, AnOverrideUnderTheOtherDialectsNameChangesOnlyTheValue) {
+  const std::string solver =
+      "net: 'net.prototxt' max_iter: 9 iterations_per_epoch: 1 type: 'Nesterov' momentum: 0.9 ";
+  const RunSpec caffe = Load(solver + "base_lr: 1", {"learning_rate=0.5"});
+  EXPECT_EQ(caffe.solver.hyper.base_lr, 0.5);
+  EXPECT_FALSE(caffe.solver.hyper.momentum_correction);
+  const RunSpec gxm = Load(solver + "learning_rate: 1 warmup_lr: 0.1 test_iter: 1", {"warmup_start_lr=0.25"});
+  EXPECT_EQ(gxm.solver.schedule.warmup_start_lr, 0.25);
+  EXPECT_EQ(gxm.solver.schedule.warmup_epochs, 5);
+}
+
 TEST_F(LoadedRun, RecordsAreCountedOnlyWhereEpochsNeedIt) {
   int calls = 0;
-  request_.count_records = [&](const DataOptions& data) { return ++calls, data.source == "db" ? 80 : 11; };
+  request_.count_records = [&](const DataOptions& data, const std::vector<std::string>& tops) {
+    EXPECT_THAT(tops, ElementsAre("x"));
+    return ++calls, data.source == "db" ? 80 : 11;
+  };
   Load("net: 'net.prototxt' max_iter: 5");
   EXPECT_EQ(calls, 0);
   const RunSpec run = Load("net: 'net.prototxt' max_epochs: 2 iter_size: 2");
@@ -137,7 +169,6 @@ TEST_F(LoadedRun, ABf16NetTrainsInBf16UnlessTheSolverSaysFloat) {
   EXPECT_EQ(Load("learning_rate: 0.1 max_epochs: 1").solver.precision, Precision::kMixed);
   const RunSpec run = Load("learning_rate: 0.1 max_epochs: 1 data_type: FLOAT");
   EXPECT_EQ(run.solver.precision, Precision::kFp32);
-  EXPECT_FALSE(run.train_net.asks_for_bf16);
 }
 
 }  // namespace

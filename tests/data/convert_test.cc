@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "engine/data/caffe_formats.h"
+#include "engine/data/lmdb_writer.h"
 #include "tests/data/data_fixture.h"
 #include "tests/support/process.h"
 
@@ -43,6 +45,19 @@ TEST_F(ConvertCommand, EncodedRecordsHoldTheSamePixelsEvenAfterAGreyFirstImage) 
   Convert({"list.txt", "db", "--root", "set", "--encoded"});
   EXPECT_EQ(Epoch()[0], (Floats{11, 11, 11, 20, 20, 20, 1, 2, 3, 4, 5, 6}));
   EXPECT_THAT(ReadFile(dir / "db/data.mdb"), HasSubstr(ReadFile(dir / "set/cat/a.png")));
+}
+
+TEST_F(ConvertCommand, ADatabasesGreyImagesBecomeColourAsInTraining) {
+  LmdbWriter writer(dir / "mixed");
+  for (const std::string name : {"set/cat/a.png", "set/dog/b.png"}) {
+    const std::string file = ReadFile(dir / name);
+    writer.Append(name,
+                  SerializeDatum({.form = Sample::Form::kEncoded, .bytes = {file.begin(), file.end()}}, 0));
+  }
+  writer.Finish();
+  Convert({"mixed", "db"});
+  EXPECT_EQ(Epoch()[0], pixels);
+  EXPECT_THAT(Convert({"db", "grey", "--gray"}, 2).err, HasSubstr("cannot be made grey"));
 }
 
 TEST_F(ConvertCommand, ResizesWithCaffesSingleDashFlags) {

@@ -130,6 +130,22 @@ TEST_F(Predict, ANetWithTwoInputsTakesAFileForEach) {
   EXPECT_THAT(Run("pair", {"set"}, 2).err, HasSubstr("in this order: data, other"));
 }
 
+TEST_F(Predict, RefusesALayerWhoseWeightsTheFileLacks) {
+  dir.Write("longer.prototxt", ReadFile(dir / "deploy.prototxt") + R"(
+      layer { name: "head" type: "InnerProduct" bottom: "flat" top: "head" inner_product_param { num_output: 2 } })");
+  EXPECT_THAT(Run("longer", {"set"}, 2).err, HasSubstr("no weights for layer \"head\""));
+}
+
+TEST_F(Predict, AMiddleBlobOfAGxmNetRoundsAsTheWholeNetDoes) {
+  // Rounded down, the first pooling gives 2 x 2, which the second's window does not fit.
+  dir.Write("gxm.prototxt", R"(
+      node { name: "data" type: "DummyData" top: "data" dummy_data_param { shape { dim: [1, 1, 5, 5] } } }
+      node { name: "a" type: "Pooling" bottom: "data" top: "a" pooling_param { pool: MAX kernel_size: 2 stride: 2 } }
+      node { name: "b" type: "Pooling" bottom: "a" top: "b" pooling_param { pool: MAX kernel_size: 3 stride: 1 } })");
+  dir.Write("x.npy", NpyBytes({1, 1, 5, 5}, Floats(25, 7)));
+  EXPECT_EQ(RawOutput("gxm", {"x.npy", "--blob", "a"}), NpyBytes({1, 1, 3, 3}, Floats(9, 7)));
+}
+
 TEST_F(Predict, BadInputIsNamedAndAnEarlierOutputSurvives) {
   dir.Write("cut.png", "\x89PNG");
   dir.Write("three.npy", NpyBytes({1, 3}, {1, 2, 3}));

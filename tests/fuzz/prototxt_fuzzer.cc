@@ -20,7 +20,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const auto input = FileOf(text), solver = FileOf("learning_rate: 0.1 max_epochs: 2 warmup_lr: 0.01");
   const auto net =
       FileOf("node { type: 'DummyData' top: 'x' dummy_data_param { shape { dim: [9, 2, 1, 1, 1] } } }");
-  const auto count = [](const numagrad::DataOptions& /*data*/) { return int64_t{7}; };
+  const auto count = [](const numagrad::DataOptions& /*data*/, const auto& /*tops*/) { return int64_t{7}; };
   numagrad::Notices notices;
 
   MayRefuse([&] {

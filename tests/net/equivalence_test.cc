@@ -59,12 +59,13 @@ void ExpectSameResults(TestNet& net, TestNet& reference) {
 }
 
 TEST(Optimizations, EachGivesThePlainPathsResults) {
-  std::vector<NetOptions> variants(5, kPlain);
+  std::vector<NetOptions> variants(6, kPlain);
   variants[0].fuse = true;
   variants[1].reuse_memory = true;
   variants[2].kernels.library = KernelOptions::Library::kDirect;
   variants[3].kernels.library = KernelOptions::Library::kOwn;
-  variants[4] = {};
+  variants[4].kernels.library = KernelOptions::Library::kAvx2;
+  variants[5] = {};
   for (const NetOptions& variant : variants) {
     SCOPED_TRACE(&variant - variants.data());
     TestNet plain(BusyNet(3), {.net = kPlain});

@@ -88,6 +88,11 @@ TEST(Graph, RefusesToShareParametersThatDiffer) {
               HasSubstr("it needs weights of shape 4 x 3, but a/0 is 3 x 3"));
   EXPECT_THAT(Problems(first + Dense("a", "b", R"(param { name: "w" lr_mult: 2 })")),
               HasSubstr("lr_mult 2, but an earlier layer gives it 3"));
+  EXPECT_THAT(Problems(first + Dense("a", "b", R"(param { name: "w" lr_mult: 1 })")),
+              HasSubstr("lr_mult 1, but an earlier layer gives it 3"));
+  EXPECT_THAT(Problems(InputText("x", {2, 3}) + Dense("x", "a", R"(param { name: "w" decay_mult: 1 })") +
+                       Dense("a", "b", R"(param { name: "w" decay_mult: 0 })")),
+              HasSubstr("decay_mult 0, but an earlier layer gives it 1"));
 }
 
 TEST(Graph, ComputesNoGradientThatNobodyReads) {

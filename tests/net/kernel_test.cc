@@ -147,24 +147,28 @@ TEST_P(EveryLibrary, MatchesTheDefinitionOnInnerProducts) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, EveryLibrary, ::testing::Values(Library::kOneDnn, Library::kDirect),
-                         [](const auto& test) {
-                           return test.param == Library::kOneDnn ? "OneDnn" : "Direct";
-                         });
+std::string LibraryName(const ::testing::TestParamInfo<Library>& test) {
+  return std::string(KernelOptions::kLibraryNames[static_cast<size_t>(test.param)]);
+}
 
-TEST(Winograd, MatchesTheDefinitionWithinTwoAndAHalfTimesTheDirectTolerance) {
+INSTANTIATE_TEST_SUITE_P(, EveryLibrary,
+                         ::testing::Values(Library::kOneDnn, Library::kDirect, Library::kAvx2), LibraryName);
+
+class Winograd : public ::testing::TestWithParam<Library> {};
+
+TEST_P(Winograd, MatchesTheDefinitionWithinTwoAndAHalfTimesTheDirectTolerance) {
   if (!HasAvx2()) GTEST_SKIP() << "needs AVX2";
   for (const int threads : {1, 2, 14}) {
     for (const Product& product :
          {Convolution(3, 16, 16, {28, 28}, {3, 3}, {1, 1}, {1, 1}), Convolution(2, 24, 40, {15, 13}, {3, 3}),
           Convolution(6, 136, 152, {7, 7}, {3, 3}, {1, 1}, {1, 1}),
           Convolution(3, 32, 16, {5, 21}, {3, 3}, {1, 1}, {3, 0})}) {
-      EXPECT_EQ(ExpectDefinition(product, {Library::kOwn}, threads, 2.5 * kFp32Tolerance), "winograd");
+      EXPECT_EQ(ExpectDefinition(product, {GetParam()}, threads, 2.5 * kFp32Tolerance), "winograd");
     }
   }
 }
 
-TEST(Winograd, MatchesTheDefinitionAtAnyChannelsPaddingAndThreads) {
+TEST_P(Winograd, MatchesTheDefinitionAtAnyChannelsPaddingAndThreads) {
   if (!HasAvx2()) GTEST_SKIP() << "needs AVX2";
   std::mt19937 random(12);
   for (int i = 0; i < 24; ++i) {
@@ -174,11 +178,35 @@ TEST(Winograd, MatchesTheDefinitionAtAnyChannelsPaddingAndThreads) {
                                         {width + Between(random, 5, 8), width + Between(random, 5, 8)},
                                         {width, width}, {1, 1}, pad);
     const int threads = std::array{1, 2, 3, 14, 56}[i % 5];
-    EXPECT_EQ(ExpectDefinition(product, {Library::kOwn}, threads, 2.5 * kFp32Tolerance), "winograd");
+    EXPECT_EQ(ExpectDefinition(product, {GetParam()}, threads, 2.5 * kFp32Tolerance), "winograd");
   }
   EXPECT_EQ(
-      ExpectDefinition(Convolution(7, 131, 130, {10, 11}, {5, 5}), {Library::kOwn}, 2, 2.5 * kFp32Tolerance),
+      ExpectDefinition(Convolution(7, 131, 130, {10, 11}, {5, 5}), {GetParam()}, 2, 2.5 * kFp32Tolerance),
       "winograd");
+}
+
+INSTANTIATE_TEST_SUITE_P(, Winograd, ::testing::Values(Library::kOwn, Library::kAvx2), LibraryName);
+
+TEST(Multiply, GivesTheSameBitsWithAvx512AtEveryTileSize) {
+  if (BestIsa() != Isa::kAvx512) GTEST_SKIP() << "needs AVX-512";
+  std::mt19937 random(15);
+  for (int64_t rows = 1; rows <= 25; ++rows) {
+    for (const int64_t columns : {1, 16, 17, 40, 49, 64, 70, 128, 175}) {
+      const int64_t depth = Between(random, 1, 40), stride = RoundUp(columns, 8);
+      const std::vector<float> a = RandomFloats(rows * depth, random),
+                               b = RandomFloats(depth * stride, random), bias = RandomFloats(columns, random);
+      const Matrix left = rows % 2 == 0 ? Matrix{a.data(), depth, 1} : Matrix{a.data(), 1, rows};
+      const auto product = [&, before = RandomFloats(rows * (columns + 1), random)](Isa isa) {
+        std::vector<float> c = before;
+        Lookahead ahead;
+        MultiplyWith(isa)(left, Panels::OfRows(b.data(), stride),
+                          {c.data(), columns + 1, depth % 2 == 0, bias.data(), depth % 3 == 0}, rows, columns,
+                          depth, ahead);
+        return c;
+      };
+      EXPECT_EQ(product(Isa::kAvx512), product(Isa::kAvx2)) << rows << " x " << columns;
+    }
+  }
 }
 
 TEST(SkippingZeros, MatchesTheDefinitionOnInnerProducts) {
@@ -186,7 +214,7 @@ TEST(SkippingZeros, MatchesTheDefinitionOnInnerProducts) {
   for (const bool transposed : {false, true}) {
     for (const unsigned percent_zero : {20, 60, 97}) {
       ExpectDefinition({.samples = 61, .inputs = 380, .outputs = 370, .transposed = transposed},
-                       {Library::kOwn}, 2, kFp32Tolerance, percent_zero);
+                       {Library::kAvx2}, 2, kFp32Tolerance, percent_zero);
     }
   }
 }
@@ -246,6 +274,7 @@ TEST(SkippingZeros, IsChosenOnlyForEnoughZerosAndEnoughWorkForTheTeam) {
   EXPECT_TRUE(pays(2, 370, 60));
   EXPECT_TRUE(pays(2, 370, 60, true));
   EXPECT_FALSE(pays(2, 370, 20));
+  EXPECT_FALSE(pays(2, 370, 100));
   EXPECT_FALSE(pays(2, 10, 97));
   EXPECT_FALSE(pays(56, 370, 97));
 }

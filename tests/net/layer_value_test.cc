@@ -145,6 +145,25 @@ TEST(BatchNorm, CanNormalizeEachDomainOrGroupByItself) {
   }
 }
 
+TEST(BatchNorm, AGroupOnAnotherDomainAddsNothingToTheRunningStatistics) {
+  TestNet net(InputText("x", {4, 1}) + LayerText("BatchNorm", "x", "y",
+                                                 "batch_norm_param { per_domain: true stats_batch_size: 2 }"),
+              {.domains = 2});
+  net.SetInput("x", {1, 3, 3, 1});
+  net.Forward();
+  EXPECT_THAT((Floats{net.Param("y/0")[0], net.Param("y/1")[0], net.Param("y/2")[0]}), Near({2, 2, 1}));
+}
+
+TEST(Dropout, RepeatsNoMaskWhereItsBlobHasMoreRowsThanTheBatch) {
+  TestNet net(DummyText("x", {1, 100}, "value: 1") +
+              LayerText("Concat", "x x", "both", "concat_param { axis: 0 }") +
+              LayerText("Dropout", "both", "y"));
+  net.Forward(0);
+  const Floats first = net.Output("y");
+  net.Forward(1);
+  EXPECT_FALSE(std::equal(first.begin() + 100, first.end(), net.Output("y").begin()));
+}
+
 TEST(Dropout, DropsItsRatioScalesTheRestAndDrawsAnewEachBatch) {
   const std::string text = DummyText("x", {2, 5000}, "value: 3") +
                            LayerText("Dropout", "x", "y", "dropout_param { dropout_ratio: 0.25 }");

@@ -12,6 +12,9 @@ check "it trains on AVX-512, with a team that oneDNN may shrink" losses fp32 --i
 said "convolution,[a-z_0-9]*:avx512_core[a-z_0-9]*,backward_weights"
 check "its losses match" same_losses reference fp32 "$fp32_tolerance"
 
+check "it trains on our AVX-512 kernels" losses own --isa avx512 --layer-kernels own
+check "its losses match" same_losses reference own "$fp32_tolerance"
+
 check "it trains through oneDNN's bf16 path" losses bf16 --isa avx512 --set data_type=BF16 --bf16-math on
 said "convolution,[^,]*avx512_core[^,]*,backward_weights,src[_:]bf16"
 check "its losses match" same_losses reference bf16 "$bf16_tolerance"

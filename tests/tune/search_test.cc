@@ -58,11 +58,11 @@ std::string Winner(SimulatedMachine machine, double budget = 120) {
 }
 
 TEST(Variations, CoverEveryChoiceOnceOnAXeonWithSubNumaClusters) {
-  EXPECT_THAT(
-      Labels(XeonVariations()),
-      ElementsAre("a domain for each socket", "8 domains", "16 domains", "1 domain", "SMT", "16 threads",
-                  "1 core for input", "4 cores for input", "no huge pages", "no streaming stores",
-                  "streaming stores", "blocks of 1024", "blocks of 16384", "avx2 kernels"));
+  EXPECT_THAT(Labels(XeonVariations()),
+              ElementsAre("a domain for each socket", "8 domains", "16 domains", "1 domain", "SMT",
+                          "16 threads", "1 core for input", "4 cores for input",
+                          ::testing::EndsWith(" layer kernels"), "no huge pages", "no streaming stores",
+                          "streaming stores", "blocks of 1024", "blocks of 16384", "avx2 kernels"));
 }
 
 TEST(Variations, LeaveAloneTheCountsThatTheUserGave) {
@@ -70,6 +70,15 @@ TEST(Variations, LeaveAloneTheCountsThatTheUserGave) {
   base.placement = {.domains = 2, .threads = 8};
   EXPECT_THAT(Labels(XeonVariations(base)),
               Not(Contains(::testing::ContainsRegex("domain|thread|SMT|input"))));
+}
+
+TEST(Variations, TryTheLayerKernelsThatAreNotTheDefaultUnlessSomeWereChosen) {
+  using Library = KernelOptions::Library;
+  MachineSettings settings;
+  for (const Variation& variation : XeonVariations()) variation.apply(settings);
+  EXPECT_EQ(settings.layer_kernels, OwnKernelsAreTheDefault() ? Library::kOneDnn : Library::kOwn);
+  EXPECT_THAT(Labels(XeonVariations({.layer_kernels = Library::kDirect})),
+              Not(Contains(::testing::HasSubstr("layer"))));
 }
 
 TEST(Search, FindsAndCombinesRealGains) {
@@ -82,7 +91,7 @@ TEST(Search, FindsAndCombinesRealGains) {
 }
 
 TEST(Search, KeepsTheDefaultWhenOnlyNoiseDiffers) {
-  // Fourteen candidates at 0.5% each allow 7 false gains in 100 searches; the 2% margin makes them rarer.
+  // Fifteen candidates at 0.25% each make 4 false gains in 100 searches, on average.
   int kept = 0;
   for (int seed = 0; seed < 100; ++seed) {
     kept += Winner({[](const MachineSettings&, double) { return 1.0; }, /*noise=*/0.3,

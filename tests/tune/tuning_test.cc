@@ -44,7 +44,8 @@ class TuningFile : public ::testing::Test {
                      .smt = true,
                      .input_cores = 1,
                      .huge_pages = false},
-       .solver = {.isa = Isa::kPortable, .block_size = 1024, .streaming_stores = StreamingStores::kOff}}};
+       .solver = {.isa = Isa::kPortable, .block_size = 1024, .streaming_stores = StreamingStores::kOff},
+       .layer_kernels = KernelOptions::Library::kOwn}};
   std::filesystem::path file_ = folder_.Write("tuning.json", FormatTuning(tuning_));
   Notices notices_;
 };
@@ -55,6 +56,7 @@ TEST_F(TuningFile, GivesBackEverySettingWithoutAWordOnTheSameMachineAndNet) {
   EXPECT_EQ(settings.solver.isa, Isa::kPortable);
   EXPECT_EQ(settings.solver.block_size, 1024);
   EXPECT_EQ(settings.solver.streaming_stores, StreamingStores::kOff);
+  EXPECT_EQ(settings.layer_kernels, KernelOptions::Library::kOwn);
   EXPECT_THAT(notices_.counts(), IsEmpty());
 }
 
