@@ -150,9 +150,8 @@ class Collector {
 
 }  // namespace
 
-ConvertResult Convert(const ConvertOptions& given, Notices& notices,
+ConvertResult Convert(ConvertOptions options, Notices& notices,
                       FunctionRef<void(int64_t done, int64_t total)> progress) {
-  ConvertOptions options = given;
   const std::unique_ptr<const Source> source =
       OpenSource(options.input, std::array<std::string, 2>{"data", "label"}, notices);
   if (options.input.channels == 0) {  // As in training, the grey images of a colour set become colour.

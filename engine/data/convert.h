@@ -33,7 +33,7 @@ struct ConvertResult {
 };
 
 // Caffe's convert_imageset and compute_image_mean in one pass. On failure it leaves no database behind.
-ConvertResult Convert(const ConvertOptions& options, Notices& notices,
+ConvertResult Convert(ConvertOptions options, Notices& notices,
                       FunctionRef<void(int64_t done, int64_t total)> progress);
 
 }  // namespace numagrad
