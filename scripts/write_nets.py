@@ -238,10 +238,9 @@ def write_imagenet() -> None:
     net.write("imagenet/resnet50.prototxt")
 
     net = Net("finetune")
-    # A new name, so that --weights leaves the last layer to its filler.
-    net.classify(
-        resnet50(net, image_folder_input(net, "data/my_images", (16, 10), 0.5)), 10, name="my_scores"
-    )
+    features = resnet50(net, image_folder_input(net, "data/my_images", (16, 10), 0.5))
+    # A new name, so that --weights leaves the last layer to its filler. From there it has further to go.
+    net.classify(features, 10, name="my_scores", param="param { lr_mult: 10 } param { lr_mult: 10 }")
     net.write("finetune/resnet50.prototxt")
 
 
