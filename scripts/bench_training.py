@@ -19,6 +19,7 @@ from typing import Any
 ROOT = Path(__file__).resolve().parent.parent
 CONFIGS = ROOT / "configs" / "benchmark"
 WINDOWS = 3
+PEER_TRIALS = 3
 
 # Steps in a timed window: about half a second on two cores, where one step is shorter than that.
 STEPS = {"lenet": 40, "mlp": 20, "resnet20": 4, "resnet50": 1, "alexnet": 1, "googlenet": 1}
@@ -110,13 +111,19 @@ class Contest:
         first = next(layer for layer in net["layers"] if layer["multiply_adds"] > 0)
         return float(2 * (3 * net["multiply_adds_per_sample"] - first["multiply_adds"] / net["batch"]))
 
-    def fastest_peer(self, try_compile: bool) -> tuple[list[str], dict[str, float]]:
-        formats = [[], ["--channels-last"]] if len(self.shape) == 4 else [[]]
-        rates = {" ".join(flags): self.torch(flags).rate for flags in formats}
+    def race(self, candidates: list[str]) -> dict[str, float]:
+        """Each one's best of several turns, so that a slow minute cannot leave us a weak peer."""
+        turns = [[self.torch(flags.split()).rate for flags in candidates] for _ in range(PEER_TRIALS)]
+        return dict(zip(candidates, map(max, zip(*turns, strict=True)), strict=True))
+
+    def fastest_peer(self, try_compile: bool) -> tuple[list[str], list[dict[str, float]]]:
+        def winner(rates: dict[str, float]) -> str:
+            return max(rates, key=rates.__getitem__)
+
+        races = [self.race(["", "--channels-last"] if len(self.shape) == 4 else [""])]
         if try_compile:
-            flags = [*max(rates, key=rates.__getitem__).split(), "--compile"]
-            rates[" ".join(flags)] = self.torch(flags).rate
-        return max(rates, key=rates.__getitem__).split(), rates
+            races.append(self.race([winner(races[0]), f"{winner(races[0])} --compile"]))
+        return winner(races[-1]).split(), races
 
 
 def compare(contest: Contest, args: argparse.Namespace) -> dict[str, Any]:
