@@ -18,7 +18,7 @@ class Loop {
   Ending Run() {
     Tell(&TrainingObserver::OnStart, engine_);
     const Ending ending = RunToTheEnd();
-    if (ending == Ending::kInterrupted || save_requested_) Save();
+    if (ending == Ending::kInterrupted) Save();
     Tell(&TrainingObserver::OnFinish, engine_, ending);
     return ending;
   }
@@ -41,7 +41,10 @@ class Loop {
       if (std::exchange(save_requested_, false) || IsDue(engine_.iteration(), run_.snapshot.interval)) Save();
     }
     if (run_.snapshot.after_train) Save();
+    const std::vector<int64_t> before = engine_.state().position.test_samples;
     if (!Test()) return Ending::kInterrupted;
+    engine_.state().position.test_samples = before;  // Every snapshot precedes its iteration's tests.
+    if (save_requested_) Save();
     if (tests_were_finite_) Vouch();  // No step follows that could prove the last snapshot.
     return Ending::kCompleted;
   }

@@ -19,10 +19,11 @@ struct TrainingHooks {
   // Writes a snapshot, and returns its files. Set on all ranks or on none, and called on rank 0.
   std::function<std::vector<std::filesystem::path>()> save;
 
-  // Called on every rank where it is set, once the last snapshot has led to a finite loss or ends the run.
+  // Called on every rank where it is set, once the last snapshot has led to a finite loss, or has
+  // ended the run with no test that says otherwise.
   std::function<void()> vouch;
 
-  // Asked after every step and test batch. All ranks do what any is asked to.
+  // Asked after every step, and between the batches of a test. All ranks do what any is asked to.
   std::function<Interruption()> poll;
 
   std::vector<TrainingObserver*> observers;

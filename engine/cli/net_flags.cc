@@ -48,13 +48,9 @@ std::vector<Flag> KernelFlags::After(std::vector<Flag> own) {
   return own;
 }
 
-KernelOptions::Library KernelFlags::Library(const MachineSettings& settings) const {
-  return FindName<KernelOptions::Library>(KernelOptions::kLibraryNames, library_)
-      .value_or(settings.layer_kernels);
-}
-
 NetOptions KernelFlags::Resolve(const MachineSettings& settings, bool bf16) const {
-  return {.kernels = {.library = Library(settings),
+  const auto library = FindName<KernelOptions::Library>(KernelOptions::kLibraryNames, library_);
+  return {.kernels = {.library = library.value_or(settings.layer_kernels),
                       .bf16 = bf16 && (bf16_math_ == "auto" ? HasNativeBf16() : bf16_math_is_on())},
           .fuse = !plain_,
           .reuse_memory = !plain_};

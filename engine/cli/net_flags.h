@@ -25,10 +25,7 @@ class KernelFlags {
 
   bool bf16_math_is_on() const { return bf16_math_ == "on"; }
 
-  // The flag's, or else the tuned one.
-  KernelOptions::Library Library(const MachineSettings& settings) const;
-
-  // `bf16` says whether the weights are, or the net asks to be.
+  // The flags override `settings`. `bf16` says whether the weights are, or the net asks to be.
   NetOptions Resolve(const MachineSettings& settings, bool bf16) const;
 
  private:

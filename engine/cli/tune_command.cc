@@ -22,11 +22,10 @@ namespace {
 // Times real training steps, on teams and an engine that last for one trial.
 class EngineTrials final : public TrialRunner {
  public:
-  EngineTrials(RunSpec run, const Topology& topology, KernelFlags kernels, double budget_seconds,
-               Notices& notices)
+  EngineTrials(RunSpec run, const Topology& topology, NetOptions net, double budget_seconds, Notices& notices)
       : run_(std::move(run)),
         topology_(topology),
-        kernels_(std::move(kernels)),
+        net_(net),
         notices_(&notices),
         budget_seconds_(budget_seconds),
         meter_(Console(stderr), "tuning", kProgressUnits) {
@@ -39,8 +38,8 @@ class EngineTrials final : public TrialRunner {
     meter_.Update(static_cast<int64_t>(std::min(1.0, Now() / budget_seconds_) * kProgressUnits));
     Notices& notices = *std::exchange(notices_, &repeated_notices_);
     Teams teams(topology_, settings.placement, notices);
-    const NetOptions net = kernels_.Resolve(settings, run_.solver.precision != Precision::kFp32);
-    MLEngine engine(run_, teams, {settings.solver, net}, notices);
+    net_.kernels.library = settings.layer_kernels;
+    MLEngine engine(run_, teams, {settings.solver, net_}, notices);
     samples_per_step_ = engine.samples_per_step();
     double step_seconds = 0;
     teams.RunOnFirstRoot([&] {
@@ -60,7 +59,7 @@ class EngineTrials final : public TrialRunner {
 
   RunSpec run_;
   const Topology& topology_;
-  KernelFlags kernels_;
+  NetOptions net_;
   Notices* notices_;  // The user's for the first trial; the others would only repeat it.
   Notices repeated_notices_;
   double budget_seconds_;
@@ -145,11 +144,12 @@ class TuneCommand final : public Command {
     const Topology topology = Topology::Detect();
     Tuning tuning{MachineFacts(topology), NetFacts(run), machine_.Resolve(topology, &run, notices)};
     if (tuning.settings.solver.isa == BestIsa()) tuning.settings.solver.isa.reset();
-    tuning.settings.layer_kernels = kernels_.Library(tuning.settings);
+    const NetOptions net = kernels_.Resolve(tuning.settings, run.solver.precision != Precision::kFp32);
+    tuning.settings.layer_kernels = net.kernels.library;
     RequireTuningCanBeWritten(output_);
 
     const auto variations = HarmlessVariations(run, topology, tuning.settings, notices);
-    auto trials = std::make_optional<EngineTrials>(run, topology, kernels_, budget_seconds_, notices);
+    auto trials = std::make_optional<EngineTrials>(run, topology, net, budget_seconds_, notices);
     const SearchResult result = SearchSettings(tuning.settings, variations, budget_seconds_, *trials);
     const int64_t samples_per_step = trials->samples_per_step();
     trials.reset();  // Takes its progress bar away.

@@ -5,14 +5,14 @@
 
 namespace numagrad {
 
-// How convolutions and inner products are computed. The choice depends on these, the shape, the CPU and the
-// values, never on a timing, so that a resumed run keeps its bits.
+// How convolutions and inner products are computed. The choice depends on these, the shape, the CPU, the team
+// and the values, never on a timing, so that a resumed run keeps its bits.
 struct KernelOptions {
   enum class Library {
     kAuto,    // Ours on the kinds of CPU where they were measured to win, and oneDNN's elsewhere.
     kOneDnn,  // oneDNN's everywhere.
-    kDirect,  // As kOwn, with no Winograd transform and no skipping of zeros.
-    kOwn,     // Ours wherever the CPU has AVX2, with its widest vectors.
+    kDirect,  // Ours wherever the CPU has AVX2, with no Winograd transform and no skipping of zeros.
+    kOwn,     // With both. With AVX-512, first layers go to oneDNN.
     kAvx2,    // As kOwn on a CPU without AVX-512.
   };
   static constexpr std::array<std::string_view, 5> kLibraryNames = {"auto", "onednn", "direct", "own",

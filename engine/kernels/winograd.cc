@@ -111,6 +111,7 @@ class TiledConvolution {
     for (int64_t item = items.begin; item < items.end; ++item) {
       const int64_t first = item / inputs * kPanelWidth, width = std::min(kPanelWidth, out_.channels - first);
       alignas(64) std::array<float, kTaps * kPanelWidth> taps;
+      if (width < kPanelWidth) taps.fill(0);  // A wide vector reads lanes that Pack leaves out.
       Pack({w + item % inputs * by_input + first * by_output, 1, by_output}, kTaps, width, taps.data());
       for (int64_t lane = 0; lane < width; lane += Vectors::kCount) {
         winograd::Apply2d<winograd::Filter<Width>>(

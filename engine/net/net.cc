@@ -43,8 +43,8 @@ size_t Net::Bytes(const Graph& graph, int domains, const NetOptions& options) {
     for (const Shape& top : node.signature.tops) samples.emplace_back(top.begin() + 1, top.end());
     bytes += Feed::Bytes(samples, node.signature.tops[0][0]);
   }
-  // The largest workspace is a kernel's copy of its filters, which Winograd's transform makes four times as
-  // large.
+  // Beyond some tens of MiB, the largest workspace is a kernel's copy of its filters, which Winograd's
+  // transform makes four times as large.
   return bytes + domains * FloatBytes(4 * largest_filters);
 }
 

@@ -171,11 +171,15 @@ void DeployNet::RoundAsTheWholeNetDoes(const DeployOptions& options) {
   DeployOptions for_the_whole = options;
   for_the_whole.outputs.clear();
   Notices said_for_the_part;
-  const DeployNet whole([&](Phase) { return spec_; }, for_the_whole, said_for_the_part);
-  for (const Node& node : whole.GraphAt(whole.declared_batch()).nodes) {
-    const auto* decided = std::get_if<PoolingOptions>(&node.spec.options);
-    if (decided != nullptr && undecided.contains(node.spec.name))
-      undecided[node.spec.name]->rounding = decided->rounding;
+  try {
+    const DeployNet whole([&](Phase) { return spec_; }, for_the_whole, said_for_the_part);
+    for (const Node& node : whole.GraphAt(whole.declared_batch()).nodes) {
+      const auto* decided = std::get_if<PoolingOptions>(&node.spec.options);
+      if (decided != nullptr && undecided.contains(node.spec.name))
+        undecided[node.spec.name]->rounding = decided->rounding;
+    }
+  } catch (const InputError&) {
+    // The rest of the net need not fit these inputs.
   }
 }
 
