@@ -126,7 +126,7 @@ def main() -> None:
     model = nn.Sequential(*NETS[args.net]())
     x, labels = torch.rand(args.shape) * 2 - 1, torch.randint(10, args.shape[:1])
     if args.channels_last:
-        model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        model = model.to(memory_format=torch.channels_last)  # type: ignore[call-overload, unused-ignore]
         x = x.contiguous(memory_format=torch.channels_last)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-4, momentum=0.9, weight_decay=1e-4, fused=True)
     forward = torch.compile(model) if args.compile else model
@@ -136,7 +136,7 @@ def main() -> None:
         start = time.perf_counter()
         for _ in range(args.steps):
             optimizer.zero_grad()
-            nn.functional.cross_entropy(forward(x), labels).backward()  # type: ignore[no-untyped-call]
+            nn.functional.cross_entropy(forward(x), labels).backward()  # type: ignore[no-untyped-call, unused-ignore]
             optimizer.step()
         rates.append(args.steps * len(x) / (time.perf_counter() - start))
     parameters = sum(parameter.numel() for parameter in model.parameters())
