@@ -171,6 +171,7 @@ class WeightLoader {
 
 std::vector<std::string> LoadWeights(std::span<const std::filesystem::path> files, ParamAccess& params,
                                      Notices& notices) {
+  if (files.empty()) return {};
   WeightLoader loader(params);
   for (const std::filesystem::path& path : files) {
     const std::string report = InContext(path, [&] {
@@ -182,7 +183,7 @@ std::vector<std::string> LoadWeights(std::span<const std::filesystem::path> file
     notices.Add(fmt::format("{}: {}", path.string(), report));
   }
   std::vector<std::string> left = loader.Layers(/*only_unloaded=*/true);
-  if (!files.empty() && !left.empty()) {
+  if (!left.empty()) {
     notices.Add(fmt::format("No weights were given for {}: left to their fillers.", CountAndNames(left)));
   }
   return left;

@@ -4,6 +4,8 @@
 #include <cstdint>
 
 #include "engine/config/net_spec.h"
+#include "engine/kernels/avx2.h"
+#include "engine/kernels/avx512.h"
 #include "engine/kernels/gradient.h"
 #include "engine/kernels/multiply.h"
 #include "engine/kernels/parallel.h"
@@ -14,7 +16,9 @@ constexpr int64_t kWinogradPlanes = 36;
 
 // 36 matrices, one for each point of a transformed tile. Columns are channels, padded to whole vectors.
 struct Planes {
-  static int64_t Padded(Isa isa, int64_t columns) { return RoundUp(columns, isa == Isa::kAvx512 ? 16 : 8); }
+  static int64_t Padded(Isa isa, int64_t columns) {
+    return RoundUp(columns, isa == Isa::kAvx512 ? kWideLanes : kLanes);
+  }
 
   // One more cache line a plane keeps the 36 places of a tile in different cache sets.
   static int64_t PlaneFloats(Isa isa, int64_t rows, int64_t columns) {
