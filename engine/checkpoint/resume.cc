@@ -22,12 +22,10 @@ bool IsOurFormat(const fs::path& path, const DataFile& file) {
 }
 
 void CheckWhole(const fs::path& path) {
-  InContext(path, [&] {
-    DataFile file(path);
-    if (IsOurFormat(path, file)) return SnapshotReader(std::move(file)).CheckTensors();
-    const fs::path weights = checkpoint::FindLearnedNet(path, checkpoint::IndexSolverState(file));
-    InContext(weights, [&] { checkpoint::IndexCaffemodel(DataFile(weights)); });
-  });
+  DataFile file(path);
+  if (IsOurFormat(path, file)) return SnapshotReader(std::move(file)).CheckTensors();
+  const fs::path weights = checkpoint::FindLearnedNet(path, checkpoint::IndexSolverState(file));
+  InContext(weights, [&] { checkpoint::IndexCaffemodel(DataFile(weights)); });
 }
 
 // Caffe's count too, so that a run that it began goes on here.
@@ -55,8 +53,10 @@ std::optional<fs::path> NewestWhole(const fs::path& prefix, Notices& notices) {
     try {
       CheckWhole(path);
       return path;
+    } catch (const checkpoint::LaterFormat& error) {
+      throw InputError(fmt::format("{}: {}", path.string(), error.what()));
     } catch (const InputError& error) {
-      notices.Add(fmt::format("Passing over a damaged snapshot. {}", error.what()));
+      notices.Add(fmt::format("Passing over a damaged snapshot. {}: {}", path.string(), error.what()));
     }
   }
   throw InputError(
@@ -69,9 +69,7 @@ std::optional<fs::path> NewestWhole(const fs::path& prefix, Notices& notices) {
 void AdoptSeed(const fs::path& path, RunSpec& run, Notices& notices) {
   DataFile file(path);
   if (!IsOurFormat(path, file)) return;
-  const SnapshotReader snapshot(std::move(file));
-  snapshot.CheckVersion();
-  const uint64_t seed = snapshot.random_seed();
+  const uint64_t seed = SnapshotReader(std::move(file)).random_seed();
   if (seed != run.random_seed) {
     notices.Add(fmt::format("{}: the run keeps its random_seed, {}, in place of {}.", path.string(), seed,
                             run.random_seed));
@@ -87,7 +85,7 @@ std::optional<fs::path> FindSnapshot(const std::string& request, RunSpec& run, N
   if (request.empty() || request == "auto") {
     path = NewestWhole(run.snapshot.prefix, notices);
   } else {
-    CheckWhole(request);
+    InContext(request, [&] { CheckWhole(request); });
   }
   if (path) InContext(*path, [&] { AdoptSeed(*path, run, notices); });
   return path;

@@ -29,6 +29,31 @@ std::string SlotTensor(const ParamInfo& param, std::string_view slot) {
   return fmt::format("{}/{}", ParamTensor(param), slot);
 }
 
+const std::string& TextOf(const Metadata& metadata, const std::string& key) {
+  const auto found = metadata.find(key);
+  if (found == metadata.end()) throw InputError(fmt::format("the file is damaged: it has no {}.", key));
+  return found->second;
+}
+
+template <typename T>
+T NumberOf(const Metadata& metadata, const std::string& key) {
+  const std::string& text = TextOf(metadata, key);
+  T value{};
+  const auto result = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (result.ec == std::errc() && result.ptr == text.data() + text.size()) return value;
+  throw InputError(fmt::format("the file is damaged: {} is {}.", key, Quoted(text)));
+}
+
+void CheckFormat(const Metadata& metadata) {
+  if (TextOf(metadata, "format") != kFormatName)
+    throw InputError("this safetensors file is not a numagrad snapshot.");
+  const auto version = NumberOf<int64_t>(metadata, "format_version");
+  if (version == kFormatVersion) return;
+  throw LaterFormat(fmt::format(
+      "the snapshot has format version {}, and this numagrad reads version {}. Use a newer numagrad.",
+      version, kFormatVersion));
+}
+
 TextTable ListLayers(const ParamTable& table) {
   TextTable rows;
   for (const LayerParams& layer : table.layers()) {
@@ -140,31 +165,16 @@ void WriteSnapshot(const RunSpec& run, TrainingState& state, AtomicFile& file) {
   writer.Finish();
 }
 
-SnapshotReader::SnapshotReader(DataFile file) : file_(std::move(file)) {
-  if (Text("format") != kFormatName) throw InputError("this safetensors file is not a numagrad snapshot.");
-}
-
-void SnapshotReader::CheckVersion() const {
-  if (Counter("format_version") == kFormatVersion) return;
-  throw InputError(fmt::format(
-      "the snapshot has format version {}, and this numagrad reads version {}. Use a newer numagrad.",
-      Counter("format_version"), kFormatVersion));
-}
+SnapshotReader::SnapshotReader(DataFile file)
+    : file_(std::move(file), [](const Metadata& metadata) { CheckFormat(metadata); }) {}
 
 const std::string& SnapshotReader::Text(const std::string& key) const {
-  const auto found = file_.metadata().find(key);
-  if (found == file_.metadata().end())
-    throw InputError(fmt::format("the file is damaged: it has no {}.", key));
-  return found->second;
+  return TextOf(file_.metadata(), key);
 }
 
 template <typename T>
 T SnapshotReader::Number(const std::string& key) const {
-  const std::string& text = Text(key);
-  T value{};
-  const auto result = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (result.ec == std::errc() && result.ptr == text.data() + text.size()) return value;
-  throw InputError(fmt::format("the file is damaged: {} is {}.", key, Quoted(text)));
+  return NumberOf<T>(file_.metadata(), key);
 }
 
 template <typename T>

@@ -10,20 +10,24 @@
 #include "engine/checkpoint/tensor_file.h"
 #include "engine/config/run_spec.h"
 #include "engine/net/training_state.h"
+#include "solver/error.h"
 
 namespace numagrad::checkpoint {
 
 // Syncs the file. Throws Error if a value is not finite.
 void WriteSnapshot(const RunSpec& run, TrainingState& state, AtomicFile& file);
 
+// A snapshot from a later release. It is not damaged, so an older one must not take its place.
+class LaterFormat : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 // Failures throw an InputError with the cause alone.
 class SnapshotReader {
  public:
-  // Reads only the header.
+  // Reads only the header. May throw LaterFormat.
   explicit SnapshotReader(DataFile file);
-
-  // Throws for a snapshot from a later release, which is whole but may not be read.
-  void CheckVersion() const;
 
   // Reads the whole file.
   void CheckTensors() const { file_.CheckTensors(); }

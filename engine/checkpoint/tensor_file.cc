@@ -139,12 +139,13 @@ std::string TensorFile::ReadHeader() const {
   throw InputError("the file is cut short or damaged: the checksum of its header does not match.");
 }
 
-TensorFile::TensorFile(DataFile file) : file_(std::move(file)) {
+TensorFile::TensorFile(DataFile file, FunctionRef<void(const Metadata&)> admit) : file_(std::move(file)) {
   const std::string text = ReadHeader();
   const uint64_t data_start = kLengthBytes + text.size();
   try {
     const Json header = ParseShallowJson(text);
     metadata_ = header.at(kMetadataKey).get<Metadata>();
+    admit(metadata_);
     for (const auto& item : header.items()) {
       if (item.key() == kMetadataKey) continue;
       tensors_.push_back(ReadEntry(item.key(), item.value(), data_start, file_.size() - data_start));

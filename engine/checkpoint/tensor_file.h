@@ -12,6 +12,7 @@
 #include "engine/checkpoint/checksum.h"
 #include "engine/config/shape.h"
 #include "engine/data/data_file.h"
+#include "solver/function_ref.h"
 
 namespace numagrad::checkpoint {
 
@@ -50,8 +51,9 @@ class TensorFile {
   // Whether a file that starts so is in the safetensors format.
   static bool Recognizes(std::string_view head);
 
-  // Checks the header against its checksum and the file's size.
-  explicit TensorFile(DataFile file);
+  // Checks the header against its checksum and the file's size. `admit` sees the metadata before any tensor
+  // is looked at, and throws to refuse a file whose tensors may follow other rules.
+  TensorFile(DataFile file, FunctionRef<void(const Metadata&)> admit);
 
   // Reads the whole file.
   void CheckTensors() const;

@@ -44,7 +44,6 @@ std::vector<StoredLayer> StoredLayers(const DataFile& file) {
 }
 
 std::vector<StoredLayer> StoredLayers(const checkpoint::SnapshotReader& snapshot) {
-  snapshot.CheckVersion();
   snapshot.CheckTensors();
   std::vector<StoredLayer> layers;
   for (const auto& row : snapshot.layers()) {

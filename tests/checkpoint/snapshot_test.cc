@@ -1,6 +1,7 @@
 #include <cmath>
 
-#include "engine/checkpoint/tensor_file.h"
+#include "engine/checkpoint/atomic_file.h"
+#include "engine/checkpoint/checksum.h"
 #include "tests/checkpoint/checkpoint_fixture.h"
 
 namespace numagrad::testing {
@@ -83,10 +84,14 @@ TEST_F(Snapshot, AutoPassesOverDamagedOnesButNeverStartsAfreshBesideThem) {
 
 TEST_F(Snapshot, OneFromALaterReleaseIsRefusedAndNotPassedOver) {
   SaveAt(1);
-  checkpoint::AtomicFile file(dir / "run_iter_2.safetensors");
-  checkpoint::TensorFileWriter(file, {}, {{"format", "numagrad-snapshot"}, {"format_version", "2"}}).Finish();
-  file.Commit();
-  EXPECT_THAT(Find("auto"), HasSubstr("format version 2"));
+  // Its tensor has a type that version 1 lacks.
+  const std::string header = R"({"__metadata__":{"format":"numagrad-snapshot","format_version":"2"},)"
+                             R"("w":{"dtype":"BF16","shape":[0],"data_offsets":[0,0]}})";
+  const std::string head = static_cast<char>(header.size()) + std::string(7, '\0') + header;
+  checkpoint::Checksum checksum;
+  checksum.Add(head);
+  dir.Write("run_iter_2.safetensors", head + checksum.Finish());
+  EXPECT_THAT(Find("auto"), HasSubstr("run_iter_2.safetensors: the snapshot has format version 2"));
 }
 
 TEST_F(Snapshot, AnotherNetOrRuleIsRefusedWithTheFirstDifference) {
