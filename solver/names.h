@@ -1,21 +1,33 @@
+// Matching a name that a user typed. ASCII only, so that no locale has a say.
 #pragma once
 
-#include <algorithm>
+#include <cstddef>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 namespace numagrad {
 
-// The enumerator at the position of `name`, in any letter case. ASCII only, so that no locale has a say.
-template <typename Enum>
-std::optional<Enum> FindName(std::span<const std::string_view> names, std::string_view name) {
-  const auto lower = [](char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
+using Names = std::span<const std::string_view>;
+
+// Without letter case and underscores, so INNER_PRODUCT is InnerProduct.
+inline std::string FoldedName(std::string_view name) {
+  std::string folded;
+  for (const char c : name) {
+    if (c != '_') folded += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  }
+  return folded;
+}
+
+inline bool SameName(std::string_view a, std::string_view b) { return FoldedName(a) == FoldedName(b); }
+
+// The position of `name`, as a number or as the enumerator there.
+template <typename Position = size_t>
+std::optional<Position> FindName(std::string_view name, Names names) {
+  const std::string folded = FoldedName(name);
   for (size_t i = 0; i < names.size(); ++i) {
-    if (std::equal(name.begin(), name.end(), names[i].begin(), names[i].end(),
-                   [&](char a, char b) { return lower(a) == lower(b); })) {
-      return static_cast<Enum>(i);
-    }
+    if (FoldedName(names[i]) == folded) return static_cast<Position>(i);
   }
   return std::nullopt;
 }

@@ -49,9 +49,9 @@ std::string_view Name(Rule rule) { return Describe(rule).name; }
 std::string_view Name(Policy policy) { return kPolicyNames.at(static_cast<size_t>(policy)); }
 std::string_view Name(Precision precision) { return kPrecisionNames.at(static_cast<size_t>(precision)); }
 
-std::optional<Rule> ParseRule(std::string_view name) { return FindName<Rule>(RuleNames(), name); }
+std::optional<Rule> ParseRule(std::string_view name) { return FindName<Rule>(name, RuleNames()); }
 std::optional<Precision> ParsePrecision(std::string_view name) {
-  return FindName<Precision>(kPrecisionNames, name);
+  return FindName<Precision>(name, kPrecisionNames);
 }
 
 std::span<const NumberField> NumberFields() { return kNumberFields; }

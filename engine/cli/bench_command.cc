@@ -24,7 +24,7 @@ int64_t ParseParameterCount(const std::string& text) {
   const std::string_view suffix(std::from_chars(text.data(), end, count).ptr, end);
   constexpr std::string_view kSuffixes[] = {"", "K", "M", "B", "G"};
   constexpr double kFactors[] = {1, 1e3, 1e6, 1e9, 1e9};
-  const std::optional<size_t> unit = prototxt::FindName(suffix, kSuffixes);
+  const std::optional<size_t> unit = FindName(suffix, kSuffixes);
   count = unit ? std::round(count * kFactors[*unit]) : 0;
   if (!(count >= 1 && count <= 1e13)) {  // NOLINT(readability-simplify-boolean-expr): NaN must fail
     throw InputError(

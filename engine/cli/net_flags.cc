@@ -49,7 +49,7 @@ std::vector<Flag> KernelFlags::After(std::vector<Flag> own) {
 }
 
 NetOptions KernelFlags::Resolve(const MachineSettings& settings, bool bf16) const {
-  const auto library = FindName<KernelOptions::Library>(KernelOptions::kLibraryNames, library_);
+  const auto library = FindName<KernelOptions::Library>(library_, KernelOptions::kLibraryNames);
   return {.kernels = {.library = library.value_or(settings.layer_kernels),
                       .bf16 = bf16 && (bf16_math_ == "auto" ? HasNativeBf16() : bf16_math_is_on())},
           .fuse = !plain_,

@@ -16,7 +16,7 @@ namespace numagrad {
 namespace {
 
 SignalEffect EffectNamed(const std::string& name) {
-  return FindName<SignalEffect>(kSignalEffectNames, name).value_or(SignalEffect::kNone);
+  return FindName<SignalEffect>(name, kSignalEffectNames).value_or(SignalEffect::kNone);
 }
 
 Interruption InterruptionFor(SignalEffect effect) {

@@ -8,7 +8,7 @@
 #include <system_error>
 
 #include "engine/config/limits.h"
-#include "solver/prototxt/names.h"
+#include "solver/names.h"
 
 namespace numagrad::config {
 namespace {
@@ -204,7 +204,7 @@ DummyDataOptions ReadGxmDummyData(const LayerReader& in) {
   DummyDataOptions options{.shapes = {images, {images[0]}}, .fillers = {Filler{}, Filler{}}};
   if (p.data_filler_size() > 0) {
     const auto& filler = p.data_filler(0);
-    const bool random = prototxt::SameName(filler.type(), "rand");
+    const bool random = SameName(filler.type(), "rand");
     options.fillers[0] = random ? Filler{.type = Filler::Type::kUniform} : in.ReadFiller(filler);
     options.fillers[1] = options.fillers[0].type == Filler::Type::kConstant
                              ? Filler{.value = std::trunc(filler.value())}

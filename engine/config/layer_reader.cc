@@ -116,7 +116,7 @@ Extent LayerReader::ReadExtent(const Message& block, const std::string& field, c
 }
 
 Filler LayerReader::ReadFiller(const proto::FillerParameter& filler) const {
-  const auto type = prototxt::FindName(filler.type(), kFillerNames);
+  const auto type = FindName(filler.type(), kFillerNames);
   if (!type) Report(filler, "type", prototxt::UnknownName("filler type", filler.type(), kFillerNames));
   Filler result{
       .type = static_cast<Filler::Type>(type.value_or(0)),

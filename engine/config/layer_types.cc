@@ -60,8 +60,8 @@ constexpr auto kLayerTypeNames = [] {
 
 const LayerType* FindLayerType(std::string_view name) {
   // The one name of the old `layers` that differs in more than letter case and underscores.
-  if (prototxt::SameName(name, "SOFTMAX_LOSS")) name = "SoftmaxWithLoss";
-  const auto index = prototxt::FindName(name, kLayerTypeNames);
+  if (SameName(name, "SOFTMAX_LOSS")) name = "SoftmaxWithLoss";
+  const auto index = FindName(name, kLayerTypeNames);
   return index ? &kLayerTypes[*index] : nullptr;
 }
 

@@ -10,7 +10,7 @@
 #include "engine/config/layer_reader.h"
 #include "engine/config/layer_types.h"
 #include "engine/config/limits.h"
-#include "solver/prototxt/names.h"
+#include "solver/names.h"
 
 namespace numagrad::config {
 namespace {
@@ -150,8 +150,7 @@ const LayerType* ReadLayer(const LayerReader& in, UnnamedTops& unnamed, std::vec
 
 // Whether `next` is the Scale layer of the BatchNorm `layer`.
 bool Scales(const LayerParameter& next, const LayerParameter& layer) {
-  return prototxt::SameName(next.type(), "Scale") && next.bottom_size() == 1 &&
-         next.bottom(0) == layer.top(0);
+  return SameName(next.type(), "Scale") && next.bottom_size() == 1 && next.bottom(0) == layer.top(0);
 }
 
 // The old spelling, outside any layer.

@@ -12,14 +12,6 @@ namespace {
 
 constexpr size_t kLongestQuote = 100;
 
-std::string Folded(std::string_view name) {
-  std::string folded;
-  for (const char c : name) {
-    if (c != '_') folded += c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
-  }
-  return folded;
-}
-
 // Levenshtein's.
 size_t EditDistance(std::string_view a, std::string_view b) {
   std::vector<size_t> row(b.size() + 1);
@@ -37,22 +29,12 @@ size_t EditDistance(std::string_view a, std::string_view b) {
 
 }  // namespace
 
-bool SameName(std::string_view a, std::string_view b) { return Folded(a) == Folded(b); }
-
-std::optional<size_t> FindName(std::string_view name, Names names) {
-  const std::string folded = Folded(name);
-  for (size_t i = 0; i < names.size(); ++i) {
-    if (Folded(names[i]) == folded) return i;
-  }
-  return std::nullopt;
-}
-
 std::optional<std::string_view> NearestName(std::string_view typed, Names names) {
-  const std::string folded = Folded(typed.substr(0, kLongestQuote));
+  const std::string folded = FoldedName(typed.substr(0, kLongestQuote));
   std::optional<std::string_view> nearest;
   size_t least = std::max<size_t>(2, folded.size() / 2) + 1;
   for (const std::string_view name : names) {
-    const size_t distance = EditDistance(folded, Folded(name));
+    const size_t distance = EditDistance(folded, FoldedName(name));
     if (distance < least) {
       least = distance;
       nearest = name;

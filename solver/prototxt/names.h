@@ -1,19 +1,13 @@
-// Matching what a user typed against the names that are valid.
+// Messages about the names that a user typed.
 #pragma once
 
-#include <cstddef>
 #include <optional>
-#include <span>
 #include <string>
 #include <string_view>
 
+#include "solver/names.h"
+
 namespace numagrad::prototxt {
-
-using Names = std::span<const std::string_view>;
-
-// Ignores ASCII letter case and underscores, so INNER_PRODUCT is InnerProduct.
-bool SameName(std::string_view a, std::string_view b);
-std::optional<size_t> FindName(std::string_view name, Names names);
 
 // The name that `typed` is probably a slip for, if one is close enough.
 std::optional<std::string_view> NearestName(std::string_view typed, Names names);

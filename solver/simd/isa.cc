@@ -38,9 +38,9 @@ Isa ChooseIsa(std::string_view request) {
     if (value != nullptr) request = value;
   }
   constexpr std::array<std::string_view, 2> kAutomatic = {"", "auto"};
-  if (FindName<int>(kAutomatic, request)) return BestIsa();
+  if (FindName(request, kAutomatic)) return BestIsa();
 
-  const std::optional<Isa> isa = FindName<Isa>(kIsaNames, request);
+  const std::optional<Isa> isa = FindName<Isa>(request, kIsaNames);
   if (isa && *isa <= BestIsa()) return *isa;
   const auto usable = std::span(kIsaNames).first(static_cast<size_t>(BestIsa()) + 1);
   throw InputError(fmt::format("{} \"{}\" {}. Choices here: auto, {}.", source, request,
