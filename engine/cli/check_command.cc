@@ -104,8 +104,8 @@ class CheckCommand final : public Command {
 
   // A net alone is checked as a solver would use it, if it can be trained and tested without stages.
   std::vector<NetSpec> BothPhases(Notices& notices) const {
-    std::vector<NetSpec> nets = {model_.Load(Phase::kTrain, notices)};
-    if (model_.phase_given()) return nets;
+    if (model_.phase_given()) return {model_.Load(Phase::kTrain, notices)};
+    std::vector<NetSpec> nets = model_.LoadBothPhases(notices);
     const auto has_source = [](const NetSpec& net) {
       return std::any_of(net.layers.begin(), net.layers.end(),
                          [](const LayerSpec& layer) { return layer.bottoms.empty(); });
@@ -114,11 +114,11 @@ class CheckCommand final : public Command {
       return std::any_of(layer.loss_weights.begin(), layer.loss_weights.end(),
                          [](float weight) { return weight != 0; });
     };
-    NetSpec test = model_.Load(Phase::kTest, notices);
-    if (!has_source(test)) return nets;
-    if (!has_source(nets[0]) || std::none_of(nets[0].layers.begin(), nets[0].layers.end(), has_loss))
-      nets.clear();
-    nets.push_back(std::move(test));
+    if (!has_source(nets[1])) {
+      nets.pop_back();
+    } else if (!has_source(nets[0]) || std::none_of(nets[0].layers.begin(), nets[0].layers.end(), has_loss)) {
+      nets.erase(nets.begin());
+    }
     return nets;
   }
 

@@ -8,6 +8,7 @@
 #include "engine/data/data_set.h"
 #include "solver/error.h"
 #include "solver/names.h"
+#include "solver/prototxt/document.h"
 #include "solver/simd/isa.h"
 
 namespace numagrad {
@@ -93,12 +94,22 @@ void ModelFlags::SelectTrainingNet(RunRequest& request) const {
   request.level = level_;
 }
 
-NetSpec ModelFlags::Load(Phase default_phase, Notices& notices) const {
+NetSelection ModelFlags::Selection(Phase default_phase, Notices& notices) const {
   if (!gpu_.empty()) notices.Add("--gpu is ignored: numagrad runs on the CPU.");
   NetSelection selection{.phase = default_phase, .level = level_};
   if (phase_given()) selection.phase = phase_ == "TRAIN" ? Phase::kTrain : Phase::kTest;
   selection.stages = SplitStages(stages_);
-  return LoadNet(model_, selection, notices);
+  return selection;
+}
+
+NetSpec ModelFlags::Load(Phase default_phase, Notices& notices) const {
+  return LoadNet(model_, Selection(default_phase, notices), notices);
+}
+
+std::vector<NetSpec> ModelFlags::LoadBothPhases(Notices& notices) const {
+  const std::string text = prototxt::ReadTextFile(model_);  // Once: it may be a pipe.
+  return {ParseNet(text, model_, Selection(Phase::kTrain, notices), notices),
+          ParseNet(text, model_, Selection(Phase::kTest, notices), notices)};
 }
 
 }  // namespace numagrad

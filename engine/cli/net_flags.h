@@ -57,9 +57,12 @@ class ModelFlags {
   bool given() const { return !model_.empty(); }
   bool phase_given() const { return !phase_.empty(); }
   NetSpec Load(Phase default_phase, Notices& notices) const;
-  void SelectTrainingNet(RunRequest& request) const;  // Where a solver names the net.
+  std::vector<NetSpec> LoadBothPhases(Notices& notices) const;  // The training net first.
+  void SelectTrainingNet(RunRequest& request) const;            // Where a solver names the net.
 
  private:
+  NetSelection Selection(Phase default_phase, Notices& notices) const;
+
   std::string model_, phase_, stages_, gpu_;
   int level_ = 0;
 };

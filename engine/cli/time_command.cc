@@ -22,8 +22,11 @@ struct NetTiming {
   double samples_per_second() const { return 1e3 * static_cast<double>(batch) / total; }
 };
 
-NetTiming TimeNet(Net& net, int64_t iterations) {
-  const auto pass = [&](int64_t index) { net.ForwardBackward(index * net.stride(), 1, 1, [](int, int) {}); };
+NetTiming TimeNet(Net& net, int64_t iterations, bool forward_only) {
+  const auto pass = [&](int64_t index) {
+    const int64_t position = index * net.stride();
+    return forward_only ? net.Forward(position) : net.ForwardBackward(position, 1, 1, [](int, int) {});
+  };
   pass(0);  // Touches the memory and starts the prefetch.
   const std::vector<LayerTiming> before = net.timings();
   ProgressMeter meter(Console(stderr), "timing", iterations);
@@ -84,6 +87,7 @@ class TimeCommand final : public Command {
     return kernels_.After(machine_.After(model_.Before({
         {"--weights", "FILE", "Weights to load, in place of the fillers' values", &weights_},
         {"--iterations", "N", "Batches to time; default: 50", &iterations_, false, {}, 1},
+        {"--forward_only", "", "Leave out the backward pass", &forward_only_},
         {"--json", "", "Print JSON", &json_},
     })));
   }
@@ -96,7 +100,7 @@ class TimeCommand final : public Command {
     LoneNet lone(spec, teams, kernels_.Resolve(settings, spec.asks_for_bf16), notices);
     if (!weights_.empty()) LoadWeights(SplitWeightFiles(weights_), lone.model(), notices);
     NetTiming timing;
-    teams.RunOnFirstRoot([&] { timing = TimeNet(lone.net(), iterations_); });
+    teams.RunOnFirstRoot([&] { timing = TimeNet(lone.net(), iterations_, forward_only_); });
     if (json_) return PrintJson(TimingJson(timing, iterations_));
     PrintTimingTable(timing);
   }
@@ -107,7 +111,7 @@ class TimeCommand final : public Command {
   KernelFlags kernels_;
   std::string weights_;
   int64_t iterations_ = 50;
-  bool json_ = false;
+  bool forward_only_ = false, json_ = false;
 };
 
 }  // namespace

@@ -148,6 +148,23 @@ TEST_F(Stripes, TimeListsEachLayer) {
               AllOf(HasSubstr("conv + relu"), HasSubstr("samples/s")));
 }
 
+TEST_F(Stripes, TimeCanLeaveOutTheBackwardPass) {
+  const auto backward = ::testing::ContainsRegex(R"("backward_ms": *(0\.0*)?[1-9])");
+  EXPECT_THAT(Numagrad({"time", "-model", "net.prototxt", "--json"}).out, backward);
+  EXPECT_THAT(Numagrad({"time", "-model", "net.prototxt", "--json", "-forward_only"}).out,
+              AllOf(HasSubstr("backward_ms"), ::testing::Not(backward)));
+}
+
+TEST_F(Stripes, CheckReadsBothPhasesOfANetFromAPipe) {
+  const std::string from_file = Numagrad({"check", "--model", "net.prototxt", "--json"}).out;
+  ASSERT_THAT(from_file, AllOf(HasSubstr("TRAIN"), HasSubstr("TEST")));
+  EXPECT_EQ(Process({"bash", "-c", R"("$0" check --model <(cat net.prototxt) --json)", NumagradPath()},
+                    folder_.path())
+                .Wait()
+                .out,
+            from_file);
+}
+
 TEST_F(Stripes, JsonKeepsNamesAsText) {
   folder_.Write("odd.prototxt",
                 R"(layer { name: "a\"\n\377" type: "Input" top: "x" input_param { shape { dim: 1 } } })");
