@@ -10,6 +10,7 @@
 
 #include "solver/calling_thread.h"
 #include "solver/capi/boundary.h"
+#include "solver/capi/turn.h"
 #include "solver/error.h"
 #include "solver/prototxt/names.h"
 #include "solver/prototxt/read_solver.h"
@@ -26,7 +27,7 @@ struct numagrad_solver {
   const std::shared_ptr<numagrad::GuestWorkers> guest;
   numagrad::CallingThread calling_thread;
   numagrad::SolverNode node;
-  mutable std::mutex turn;
+  mutable numagrad::capi::Turn turn;
 };
 
 namespace numagrad::capi {

@@ -146,6 +146,27 @@ def test_parent_and_forked_child_both_carry_on_and_exit(setup):
     )
 
 
+def test_a_child_forked_during_another_threads_step_can_step():
+    python(
+        NUMPY_SOLVER,
+        """
+        import os, signal, threading
+        gradients, stepping = [np.ones_like(weights)], threading.Event()
+        def work():
+            while solver.step(gradients):
+                stepping.set()
+        threading.Thread(target=work, daemon=True).start()
+        stepping.wait()
+        for _ in range(10):
+            if (child := os.fork()) == 0:
+                signal.alarm(60)
+                before = -weights[-1]
+                os._exit(int(step() != before + 1))
+            assert os.waitpid(child, 0)[1] == 0
+        """,
+    )
+
+
 def test_the_interpreter_can_exit_during_a_step():
     python(
         NUMPY_SOLVER,

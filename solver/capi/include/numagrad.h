@@ -1,6 +1,7 @@
 // numagrad's solver for C, and for any language that can call it. Everything works in place on the caller's
 // buffers. No call changes the caller's affinity, OpenMP settings or floating-point mode, and handles stay
-// usable in a forked child. Calls on one handle from several threads take turns.
+// usable in a forked child. Calls on one handle from several threads take turns. A fork waits for none of
+// them: the child may find another thread's step half done, so do not fork while one adds tensors or groups.
 #ifndef NUMAGRAD_H
 #define NUMAGRAD_H
 
