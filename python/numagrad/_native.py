@@ -119,6 +119,8 @@ class NativeSolver:
     """A numagrad_solver. The caller keeps the memory behind every address alive."""
 
     def __init__(self, prototxt: str, workers: Workers) -> None:
+        if not isinstance(prototxt, str):
+            raise TypeError(f"prototxt is a {type(prototxt).__name__}, but must be a file's text, as a str.")
         if "\0" in prototxt:
             raise ValueError("The solver's text holds a NUL character; was it read as UTF-8?")
         self._c = library()

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
-import numpy.typing as npt
 
 from numagrad._native import NativeSolver, StepResult, TensorSpec, workers_for
 from numagrad._tensors import (
@@ -18,6 +17,7 @@ from numagrad._tensors import (
     check_precision,
     in_order_of,
     mark_changed,
+    of_kind,
     precision_of,
     writable_view_of,
 )
@@ -128,7 +128,10 @@ class Solver:
         return self._workers.describe()
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of all that a resume needs. Arrays are float32; each "master" holds a tensor's weights."""
+        """A copy of all that a resume needs; each "master" holds a tensor's weights.
+
+        Arrays are float32, and NumPy's or PyTorch's as their tensor is, so that torch.load accepts them.
+        """
         self._follow_tensors()
         return {
             "hyperparameters": self._settings(self._original),
@@ -143,7 +146,10 @@ class Solver:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Restores a state_dict, weights included. If it does not fit, no weight or state changes."""
         self._follow_tensors()
-        saved = _one_each(state["tensors"], "The state", len(self._views))
+        saved = [
+            {name: np.asarray(values, np.float32) for name, values in arrays.items()}
+            for arrays in _one_each(state["tensors"], "The state", len(self._views))
+        ]
         hyperparameters = self._original | state["hyperparameters"]
         settings, progress = self._settings(hyperparameters), self._native.progress()
         try:
@@ -157,7 +163,7 @@ class Solver:
             raise
         for index, (view, arrays) in enumerate(zip(self._views, saved, strict=True)):
             for name, values in arrays.items():
-                flat = np.ascontiguousarray(np.asarray(values).transpose(view.axes), np.float32)
+                flat = np.ascontiguousarray(values.transpose(view.axes))
                 self._native.write(index, name, flat.ctypes.data, view.size)
         mark_changed(self._tensors)
 
@@ -180,11 +186,11 @@ class Solver:
     def _array_names(self, index: int) -> list[str]:
         return ["master", *self._native.slots(index)]
 
-    def _read(self, index: int, name: str) -> npt.NDArray[np.float32]:
+    def _read(self, index: int, name: str) -> TensorLike:
         view = self._views[index]
         values = np.empty([view.shape[axis] for axis in view.axes], np.float32)
         self._native.read(index, name, values.ctypes.data, view.size)
-        return values.transpose(np.argsort(view.axes))
+        return of_kind(self._tensors[index], values.transpose(np.argsort(view.axes)))
 
     def _follow_tensors(self) -> None:
         """PyTorch lets a tensor's storage be replaced, which frees the memory that the solver knows."""

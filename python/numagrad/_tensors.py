@@ -148,6 +148,11 @@ def in_order_of(
     return view_of(copy, name).address, copy
 
 
+def of_kind(tensor: TensorLike, values: TensorLike) -> TensorLike:
+    """A NumPy array's memory, as a torch.Tensor if `tensor` is one."""
+    return values if isinstance(tensor, np.ndarray) else sys.modules["torch"].from_numpy(values)
+
+
 def overlapping_runs(views: Sequence[View]) -> list[list[int]]:
     """The ascending indices of each set of tensors that share memory."""
     runs: list[list[int]] = []

@@ -34,7 +34,7 @@ def _number(value: Any) -> Any:
 
 def _count(value: Any) -> int:
     count = _number(value)
-    if count != int(count) or not 0 <= count < 2**63:
+    if not 0 <= count < 2**63 or count != int(count):
         raise ValueError(f"t is {count}, but must be a whole number, 0 or more.")
     return int(count)
 
@@ -79,8 +79,9 @@ class _Call:
         return view.address
 
     def each_tensor(self, values: Scalar | Sequence[Scalar], name: str) -> Any:
-        listed = [_number(v) for v in values] if isinstance(values, Sequence) else values
-        numbers = np.asarray(listed).ravel()
+        listed: Any = [_number(v) for v in values] if isinstance(values, Sequence) else values
+        # NumPy takes neither a tensor that needs a gradient nor a bfloat16 one.
+        numbers = np.ravel(listed.tolist() if hasattr(listed, "tolist") else listed)
         if len(numbers) != len(self._weights):
             raise ValueError(f"{name} has {len(numbers)} entries for {len(self._weights)} tensors.")
         return c_array(c_double, numbers.tolist())

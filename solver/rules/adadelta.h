@@ -12,7 +12,7 @@ struct AdaDeltaStep {
 
   static AdaDeltaStep For(const StepContext& step) {
     const double rho = step.scheduled.momentum;
-    return {ToFloat(rho), ToFloat(1 - rho), ToFloat(step.rate()), ToFloat(step.hyper->delta)};
+    return {ToFloat(rho), ToFloat(1 - rho), ToFloat(step.rate()), EpsilonUnderRoot(step.hyper->delta)};
   }
 
   template <typename V>

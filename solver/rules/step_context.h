@@ -30,11 +30,12 @@ struct StepContext {
 
 constexpr float ToFloat(double constant) { return static_cast<float>(constant); }
 
-// For an epsilon that joins after a root. A step takes denormal squares as zero, so one that is not zero must
-// stand in for the roots of those.
-constexpr float EpsilonAfterRoot(double epsilon) {
-  constexpr double kRootOfLeastFloat = 0x1p-63;
-  return ToFloat(epsilon > 0 && epsilon < kRootOfLeastFloat ? kRootOfLeastFloat : epsilon);
+// A step takes denormal squares as zero, so an epsilon that is not zero must stand in for those, or their
+// roots.
+constexpr float EpsilonOfAtLeast(double least, double epsilon) {
+  return ToFloat(epsilon > 0 && epsilon < least ? least : epsilon);
 }
+constexpr float EpsilonUnderRoot(double epsilon) { return EpsilonOfAtLeast(0x1p-126, epsilon); }
+constexpr float EpsilonAfterRoot(double epsilon) { return EpsilonOfAtLeast(0x1p-63, epsilon); }
 
 }  // namespace numagrad

@@ -251,3 +251,10 @@ def test_a_tiny_epsilon_does_not_blow_up_a_tiny_gradient(name):
 def test_a_group_cannot_have_its_own_clipping():
     with pytest.raises(ValueError, match="max_grad_norm is the whole optimizer's"):
         optim.SGD([{"params": make_params(), "max_grad_norm": 1}])
+
+
+def test_a_denormal_epsilon_still_guards_adadeltas_zero_gradient():
+    param = torch.ones(1)
+    param.grad = torch.zeros(1)
+    optim.Adadelta([param], eps=1e-40).step()
+    assert param.item() == 1

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from numagrad import optim
+from numagrad._native import NativeSolver
 from optim_rig import VARIANTS, assert_follows, assert_same_bits, make_params, params_of, run
 
 
@@ -169,3 +170,59 @@ def test_a_split_weight_set_to_infinity_stays_infinite():
     param.grad.zero_()
     optimizer.step()
     assert param.isneginf().all()
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+def test_compact_resumes_to_the_same_bits_beside_float32_tensors(momentum):
+    params = [torch.ones(3), torch.ones(3), torch.ones(999, dtype=torch.bfloat16), torch.ones(3)]
+    whole = optim.SGD(params, lr=0.01, momentum=momentum, precision="compact")
+    run(whole, range(3))
+    resumed = optim.SGD(clones(whole), precision="compact")
+    resumed.load_state_dict(through_a_file(whole.state_dict()))
+    for optimizer in (whole, resumed):
+        run(optimizer, range(3, 6))  # The first tensor starts without a gradient.
+    assert_same_bits(params_of(resumed), params_of(whole))
+
+
+def test_a_checkpoint_of_another_rule_is_refused():
+    saved = torch.optim.Adamax(make_params())
+    run(saved, [0])
+    with pytest.raises(ValueError, match="has no exp_avg_sq"):
+        optim.Adam(make_params()).load_state_dict(saved.state_dict())
+
+
+def test_a_checkpoint_loads_before_a_lazy_module_has_its_shape():
+    models = [torch.nn.Linear(3, 2), torch.nn.LazyLinear(2)]
+    whole, resumed = (optim.Adam(model.parameters()) for model in models)
+    run(whole, range(2))
+    resumed.load_state_dict(whole.state_dict())
+    models[1].load_state_dict(models[0].state_dict())
+    for optimizer in (whole, resumed):
+        run(optimizer, range(2, 4))
+    assert_same_bits(params_of(resumed), params_of(whole))
+
+
+def test_a_skipped_step_leaves_no_momentum_buffer_beside_a_master():
+    param = torch.zeros(1, dtype=torch.bfloat16)
+    optimizer = optim.SGD([param], lr=1, dampening=0.5, skip_nonfinite=True)
+    for momentum, gradient in [(0, 1), (0.9, torch.inf), (0.9, 1)]:
+        optimizer.load_state_dict(optimizer.state_dict())
+        optimizer.param_groups[0]["momentum"] = momentum
+        param.grad = torch.full_like(param, gradient)
+        optimizer.step()
+    assert param.item() == -2  # A new buffer takes its first gradient undamped.
+
+
+def test_an_interrupted_step_is_counted(monkeypatch):
+    optimizer = optim.Adam([torch.ones(2)])
+    run(optimizer, [0])
+    native_step = NativeSolver.step
+
+    def interrupted(*arguments):
+        native_step(*arguments)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(NativeSolver, "step", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(optimizer, [1])
+    assert optimizer.state_dict()["state"][0]["step"] == 2

@@ -184,3 +184,36 @@ def test_a_schedule_that_sets_the_rate_itself_refuses_another():
     solver = numagrad.Solver(text, [np.zeros(1, np.float32)])
     with pytest.raises(ValueError, match="sets base_lr"):
         solver.set(base_lr=2)
+
+
+def test_the_state_of_torch_tensors_passes_through_torch_load(tmp_path):
+    text = HALF_RATE + " momentum: 0.5"
+    source, weights = numagrad.Solver(text, [torch.ones(2, 3).t()]), torch.zeros(3, 2)
+    source.step([torch.ones(3, 2)])
+    torch.save(source.state_dict(), tmp_path / "state.pt")
+    target = numagrad.Solver(text, [weights])
+    target.load_state_dict(torch.load(tmp_path / "state.pt", weights_only=True))
+    target.step([torch.zeros(3, 2)])
+    assert weights.tolist() == [[0.25] * 2] * 3
+
+
+def test_a_state_whose_last_array_holds_no_numbers_changes_nothing():
+    weights = [ones(1), ones(1)]
+    solver = numagrad.Solver(HALF_RATE, weights)
+    state = solver.state_dict()
+    state["tensors"][1]["master"] = np.array(["one"])
+    solver.step([ones(1)] * 2)
+    with pytest.raises(ValueError, match="one"):
+        solver.load_state_dict(state)
+    assert (weights[0][0], solver.iteration) == (0.5, 1)
+
+
+def test_a_norm_may_be_a_tensor_that_needs_a_gradient():
+    weights = torch.nn.Parameter(torch.ones(4))
+    ops.adam_var_update(weights, torch.ones(4), weights.square().sum(), torch.tensor(16).bfloat16(), 0.5)
+    assert weights.tolist() == [1 - 0.5 * 2 / 4] * 4
+
+
+def test_a_path_is_not_taken_for_the_text(tmp_path):
+    with pytest.raises(TypeError, match="must be a file's text"):
+        numagrad.Solver(tmp_path / "solver.prototxt", [ones(1)])

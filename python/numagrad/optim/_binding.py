@@ -135,7 +135,8 @@ def _bind_all(members: Sequence[Member], plan: Plan, states: Mapping[torch.Tenso
                 continue  # It may be anywhere until it has a gradient again.
             if not idle.fresh:
                 bound.append(idle)
-    return bound
+    # A tensor's position seeds its rounding, and which stateless ones are here depends on the run's past.
+    return sorted(bound, key=lambda one: one.precision != "compact")
 
 
 class Gradients(NamedTuple):
@@ -173,7 +174,7 @@ class Binding:
             bound.attach(state, torch.from_numpy(self._shown_counts[index, ...]), workers)
         self._solver.add_tensors([bound.spec(self._groups) for bound in self._bound])
         self._solver.set_step_counts(self._counts.tolist())
-        self._rounds_at_random = any(bound.precision == "compact" for bound in self._bound)
+        self._compact_count = sum(bound.precision == "compact" for bound in self._bound)
         self._is_new = True
 
     def _plan_rounds(self) -> list[set[int]]:
@@ -232,12 +233,17 @@ class Binding:
         return result
 
     def _update(self, addresses: list[int | None]) -> StepResult:
-        if self._rounds_at_random:
+        if self._compact_count:
             # The noise must differ at every step, and follow from what a checkpoint holds.
-            self._solver.set_iteration(int(self._counts.sum()))
-        result = self._solver.step(addresses)
-        if not result.skipped:
-            self._counts += np.array([address is not None for address in addresses], bool)
+            self._solver.set_iteration(int(self._counts[: self._compact_count].sum()))
+        try:
+            result = self._solver.step(addresses)
+            if not result.skipped:
+                self._counts += np.array([address is not None for address in addresses], bool)
+        except BaseException:  # Ctrl-C, or a handler's exception, arrives only after the update.
+            self._counts[:] = self._solver.step_counts(len(self._counts))
+            raise
+        finally:
             self._shown_counts[:] = self._counts
         return result
 
@@ -246,3 +252,6 @@ class Binding:
         for bound in self._bound:
             if bound.fresh and bound.fresh == bound.keys:
                 self._states.pop(bound.param, None)
+            else:
+                for key in self.plan.groups[bound.group].slots.keys() & bound.fresh:
+                    del self._states[bound.param][key]

@@ -2,8 +2,10 @@
 
 import functools
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from typing import Any, ClassVar, TypeAlias, TypedDict, overload
 
 import torch
@@ -180,11 +182,17 @@ class Optimizer(torch.optim.Optimizer):
         workers = self._workers()
         states = {key: state for key, state in saved["state"].items() if key not in members}
         for key, (param, name, group) in members.items():
-            if key in saved["state"]:
+            if key not in saved["state"]:
+                continue
+            state = saved["state"][key]
+            _state.check_holds(state, self._slots(defaultdict(bool)), name)  # With every option off.
+            if torch.nn.parameter.is_lazy(param):
+                states[param] = deepcopy(state)  # Its first step checks the shapes.
+            else:
                 wanted = self.param_groups[group].get("precision", self.precision)
                 precision: Precision = (wanted or "mixed") if param.dtype == torch.bfloat16 else "fp32"
                 slots = self._slots(self.defaults | groups[group])
-                states[param] = _state.loaded(saved["state"][key], slots, param, name, precision, workers)
+                states[param] = _state.loaded(state, slots, param, name, precision, workers)
         return states
 
     def __getstate__(self) -> dict[str, Any]:

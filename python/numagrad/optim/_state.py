@@ -42,6 +42,13 @@ def check_shapes(state: Mapping[str, Any], keys: list[str], param: torch.Tensor,
             raise ValueError(f"The {key} of {name} has {found}, but needs shape {tuple(param.shape)}.")
 
 
+def check_holds(state: Mapping[str, Any], slots: Iterable[str], name: str) -> None:
+    """A moment that starts again from zero, with its count far on, would take huge steps."""
+    for key in slots:
+        if state.get(key) is None and state.get("step"):
+            raise ValueError(f"The saved state of {name} has no {key}. Is it another optimizer's?")
+
+
 def _is_usable(value: torch.Tensor, dtype: torch.dtype, weights: View) -> bool:
     if value.dtype != dtype or not value.is_cpu or value.layout is not torch.strided:
         return False
