@@ -14,6 +14,10 @@ bool WinogradPays(const Product& p) {
          std::min(p.out[0], p.out[1]) >= 3;
 }
 
+// With dilation, or rows shorter than the stride, oneDNN 3.13's bf16 weight gradient reads memory that it
+// never wrote.
+bool Bf16IsSound(const Product& p) { return p.dilation == Extent{1, 1} && p.in[1] >= p.stride[1]; }
+
 }  // namespace
 
 // They have not been timed on Intel's AVX-512, where `tune` decides.
@@ -27,10 +31,11 @@ std::unique_ptr<ProductKernel> ChooseKernel(const Product& product, const Kernel
   const bool saves_products = options.library != Library::kDirect, wide = isa == Isa::kAvx512;
   // A first layer's windows are such short runs that gathering them costs more than AVX-512 leaves to gain.
   const bool thin = saves_products && wide && product.inputs <= 4 && product.taps() > 1;
-  if (!ours || thin || options.bf16 || product.groups > 1 || product.dilation != Extent{1, 1}) {
+  const bool bf16 = options.bf16 && Bf16IsSound(product);
+  if (!ours || thin || bf16 || product.groups > 1 || product.dilation != Extent{1, 1}) {
     const bool skips_pixels =
         product.taps() == 1 && product.pad == Extent{0, 0} && product.stride != Extent{1, 1};
-    return (skips_pixels ? MakeSubsampledKernel : MakeOneDnnKernel)(product, options.bf16);
+    return (skips_pixels ? MakeSubsampledKernel : MakeOneDnnKernel)(product, bf16);
   }
   // Zeros are skipped with AVX2, which a dense product with AVX-512 outruns.
   if (product.is_pointwise()) return MakePointwiseKernel(product, isa, saves_products && !wide);

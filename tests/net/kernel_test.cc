@@ -58,9 +58,10 @@ std::string ExpectDefinition(Product p, const KernelOptions& options, int thread
   p.input_gradient = p.weight_gradient = true;
   p.bias = random() % 4 > 0;
   p.relu = random() % 2 > 0;
-  SCOPED_TRACE(fmt::format("{} x {} -> {} on {}, kernel {}, stride {}, pad {}, {} threads", p.samples,
-                           p.inputs, p.outputs, fmt::join(p.in, "x"), fmt::join(p.kernel, "x"),
-                           fmt::join(p.stride, "x"), fmt::join(p.pad, "x"), threads));
+  SCOPED_TRACE(fmt::format(
+      "{} x {} -> {} on {}, kernel {}, stride {}, pad {}, dilation {}, {} groups, {} threads", p.samples,
+      p.inputs, p.outputs, fmt::join(p.in, "x"), fmt::join(p.kernel, "x"), fmt::join(p.stride, "x"),
+      fmt::join(p.pad, "x"), fmt::join(p.dilation, "x"), p.groups, threads));
   const ProductValues given = {RandomFloats(p.in_pixels() * p.inputs, random, percent_zero),
                                RandomFloats(p.weight_count(), random), RandomFloats(p.outputs, random),
                                RandomFloats(p.out_pixels() * p.outputs, random, percent_zero)};
@@ -95,6 +96,22 @@ std::string ExpectDefinition(Product p, const KernelOptions& options, int thread
 // Sums of up to a few thousand fp32 terms. The parity tests allow 5e-5 after ten steps.
 constexpr double kFp32Tolerance = 4e-6;
 
+// As in a net's last layers on small images: an input may be smaller than the window or the stride.
+Product TinyConvolution(std::mt19937& random) {
+  const auto between = [&](int low, int high) { return Between(random, low, high); };
+  Extent in, kernel, stride, pad, dilation;
+  for (int axis = 0; axis < 2; ++axis) {
+    in[axis] = between(1, 6), kernel[axis] = between(1, 5), stride[axis] = between(1, 4);
+    dilation[axis] = between(0, 5) == 0 ? 2 : 1;
+    const int64_t overhang = dilation[axis] * (kernel[axis] - 1) + 1 - in[axis];
+    pad[axis] = std::max(between(0, 1) * (kernel[axis] / 2), (overhang + 1) / 2);
+  }
+  const int64_t groups = std::array{1, 1, 2, 16}[random() % 4];
+  const auto channels = [&] { return groups * (groups == 16 ? 1 : std::array{3, 8, 16, 24}[random() % 4]); };
+  const int64_t samples = between(2, 4), inputs = channels(), outputs = channels();
+  return Convolution(samples, inputs, outputs, in, kernel, stride, pad, groups, dilation);
+}
+
 class EveryLibrary : public ::testing::TestWithParam<Library> {};
 
 TEST_P(EveryLibrary, MatchesTheDefinitionOnRandomConvolutions) {
@@ -107,6 +124,12 @@ TEST_P(EveryLibrary, MatchesTheDefinitionOnRandomConvolutions) {
                                         {between(1, 3), between(1, 3)}, {between(0, 3), between(0, 3)});
     ExpectDefinition(product, {GetParam()}, 1 + i % 3, kFp32Tolerance);
   }
+}
+
+TEST_P(EveryLibrary, MatchesTheDefinitionOnTinyInputs) {
+  std::mt19937 random(16);
+  for (int i = 0; i < 40; ++i)
+    ExpectDefinition(TinyConvolution(random), {GetParam()}, 1 + i % 2, kFp32Tolerance);
 }
 
 TEST_P(EveryLibrary, MatchesTheDefinitionPastItsBlockSizes) {
@@ -286,6 +309,12 @@ TEST(Bf16Kernels, MatchTheDefinitionToBf16Precision) {
   ExpectDefinition(Convolution(2, 16, 18, {6, 5}, {3, 3}, {2, 1}, {1, 1}), {.bf16 = true}, 1, kTolerance);
   ExpectDefinition(Convolution(2, 6, 6, {5, 5}, {2, 2}, {1, 1}, {0, 0}, 3, {2, 2}), {.bf16 = true}, 1,
                    kTolerance);
+  ExpectDefinition(Convolution(4, 16, 16, {8, 1}, {3, 3}, {2, 2}, {1, 1}), {.bf16 = true}, 1, kTolerance);
+  ExpectDefinition(Convolution(1, 24, 16, {38, 38}, {3, 3}, {1, 1}, {3, 3}, 1, {3, 3}), {.bf16 = true}, 1,
+                   kTolerance);
+  std::mt19937 random(17);
+  for (int i = 0; i < 40; ++i)
+    ExpectDefinition(TinyConvolution(random), {.bf16 = true}, 1 + i % 2, kTolerance);
   ExpectDefinition({.samples = 3, .inputs = 20, .outputs = 7}, {.bf16 = true}, 1, kTolerance);
   ExpectDefinition({.samples = 3, .inputs = 20, .outputs = 7, .transposed = true}, {.bf16 = true}, 1,
                    kTolerance);
