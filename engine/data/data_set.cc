@@ -68,6 +68,17 @@ void DataSet::Open(const DataOptions& options, std::span<const std::string> tops
   }
 }
 
+bool DataSet::ShapesVary() const {
+  constexpr int64_t kProbes = 32;
+  Record probe;
+  probe.tops.resize(shapes_.size());
+  for (int64_t record = size_ - 1; record > 0; record -= 1 + size_ / kProbes) {
+    Read(record, probe);
+    if (probe.tops[0].shape != stored_shape_) return true;
+  }
+  return false;
+}
+
 std::vector<std::string> DataSet::ClassNames() const { return source_->ClassNames(); }
 
 int64_t DataSet::RecordAt(int64_t position, RandomKey key) const {

@@ -39,6 +39,9 @@ class DataSet {
   // The first record's shape before the transform.
   const Shape& stored_shape() const { return stored_shape_; }
 
+  // Whether any of a few records, spread over the set, has another shape than the first.
+  bool ShapesVary() const;
+
   // By label, for a folder per class; else empty.
   std::vector<std::string> ClassNames() const;
 

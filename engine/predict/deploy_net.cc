@@ -76,7 +76,8 @@ SourceTops DataTops(const LayerSpec& layer, const DeployOptions& options, Notice
   if (!stored) stored = options.input_shape ? options.input_shape : data.stored;
   const Transform& t = tops.transform;
   const bool of_files = data.format == DataFormat::kImageList || data.format == DataFormat::kImageFolder;
-  tops.sizes_vary = of_files && t.crop_height > 0 && t.mean_file.empty() && !options.input_shape;
+  const bool crops_any_size = t.crop_height > 0 && t.mean_file.empty() && !options.input_shape;
+  tops.sizes_vary = crops_any_size && of_files;
   // A model is often used far from its data, so that is opened only for what nothing else tells.
   if (!stored || data.format == DataFormat::kImageFolder || data.format == DataFormat::kHdf5) {
     try {
@@ -87,6 +88,7 @@ SourceTops DataTops(const LayerSpec& layer, const DeployOptions& options, Notice
       tops.shapes = set.shapes();
       tops.class_names = set.ClassNames();
       if (!stored) stored = set.stored_shape();
+      if (crops_any_size && !of_files) tops.sizes_vary = set.ShapesVary();
     } catch (const InputError& error) {
       std::error_code ignored;
       if (!stored && exists(t.mean_file, ignored)) stored = ReadMeanFile(t.mean_file).shape;

@@ -48,7 +48,12 @@ Predictor::Predictor(const DeployNet& deploy, std::span<const Samples> inputs, T
       net_(deploy.Spec(batch_), teams, options, notices),
       output_(OutputBlob(net_.net().graph(), deploy.outputs().at(0))),
       shape_(net_.net().graph().blobs[output_].shape) {
-  if (!deploy.mixes_samples()) shape_[0] = inputs[0].size();
+  if (!deploy.mixes_samples()) {
+    shape_[0] = inputs[0].size();
+  } else if (batch_ != deploy.declared_batch()) {
+    notices.Add(fmt::format(
+        "The net mixes the samples of a batch, so all {} run as one, and affect each other.", batch_));
+  }
 }
 
 void Predictor::Run(FunctionRef<void(int64_t, std::span<const float>)> consume) {

@@ -14,18 +14,49 @@ bool NeedsLabels(const LayerSpec& layer) { return IsLoss(layer) || layer.type ==
 
 float LossWeight(const LayerSpec& layer) { return layer.loss_weights.empty() ? 1 : layer.loss_weights[0]; }
 
+bool DependsOnWeights(const std::string& blob, NetSpec net) {
+  if (!HasBlob(net, blob)) return false;
+  KeepOnlyWhatLeadsTo({blob}, net);
+  return std::any_of(net.layers.begin(), net.layers.end(), [](const LayerSpec& layer) {
+    return layer.type == "Convolution" || layer.type == "InnerProduct";
+  });
+}
+
+// A Euclidean loss is symmetric, so its target may come first.
+const std::string& JudgedBottom(const LayerSpec& loss, const NetSpec& net) {
+  const bool swapped = !DependsOnWeights(loss.bottoms[0], net) && DependsOnWeights(loss.bottoms[1], net);
+  return loss.bottoms[swapped ? 1 : 0];
+}
+
+// Whether the net has a layer of its own that gives what `activation` would, under that name and as it is.
+bool AlreadyGives(const NetSpec& net, const LayerSpec& activation) {
+  const auto axis = [](const LayerSpec& layer) {
+    const auto* options = std::get_if<AxisOptions>(&layer.options);
+    return options != nullptr ? options->axis : 0;
+  };
+  const auto last = std::find_if(net.layers.rbegin(), net.layers.rend(), [&](const LayerSpec& layer) {
+    return layer.tops == activation.tops || layer.tops == activation.bottoms;
+  });
+  return last != net.layers.rend() && last->tops == activation.tops && last->type == activation.type &&
+         last->bottoms == activation.bottoms && axis(*last) == axis(activation);
+}
+
 // Appends the activation that a loss holds, if it holds one, and returns the prediction's name.
 std::string AppendPrediction(const LayerSpec& loss, std::string name, NetSpec& net) {
-  LayerSpec layer{
-      .origin = loss.origin, .bottoms = {loss.bottoms[0]}, .loss_weights = {0}, .propagate_down = {false}};
+  LayerSpec layer{.origin = loss.origin,
+                  .bottoms = {loss.bottoms[0]},
+                  .tops = {name},
+                  .loss_weights = {0},
+                  .propagate_down = {false}};
   if (loss.type == "SoftmaxWithLoss") {
     layer.type = "Softmax";
     layer.options = AxisOptions{std::get<LossOptions>(loss.options).axis};
   } else if (loss.type == "SigmoidCrossEntropyLoss") {
     layer.type = "Sigmoid";
   } else {
-    return loss.bottoms[0];
+    return JudgedBottom(loss, net);
   }
+  if (name != loss.bottoms[0] && AlreadyGives(net, layer)) return name;
   while (HasBlob(net, name)) name += '_';
   layer.name = loss.name;
   layer.tops = {name};

@@ -81,6 +81,23 @@ TEST_F(Predict, CropsAsTheNetDoesWithTheTrainingPhasesLossAndClasses) {
   EXPECT_EQ(Run("crop", {"wide.png", "--top-k", "1"}).out, "wide.png\tleft\t0.880797\n");
 }
 
+TEST_F(Predict, CropsWithoutResizingIfTheDatabaseHasSeveralSizes) {
+  Image("set/right/wide.png", {0, 30, 10, 0});
+  ASSERT_EQ(RunNumagrad({"convert", "set", "db", "--encoded", "--gray"}, dir.path()).status, 0);
+  dir.Write("db.prototxt",
+            R"(layer { type: "Data" top: "data" data_param { source: "db" backend: LMDB batch_size: 1 }
+      transform_param { crop_h: 1 crop_w: 2 } })" +
+                std::string(kBody));
+  EXPECT_EQ(RawOutput("db", {"set/right/wide.png"}), NpyBytes({1, 2}, {60, 20}));
+}
+
+TEST_F(Predict, SaysWhenSamplesAffectEachOther) {
+  dir.Write("mixing.prototxt", fmt::format(R"(input: "data" input_dim: [1, 1, 1, 2] {}
+      layer {{ type: "Softmax" bottom: "flat" top: "out" softmax_param {{ axis: 0 }} }})",
+                                           kBody));
+  EXPECT_THAT(Run("mixing", {"set", "--output", "out.npy"}).err, ::testing::HasSubstr("all 2 run as one"));
+}
+
 TEST_F(Predict, ADeployNetTakesItsPreprocessingAndNamesFromOptions) {
   dir.Write("names.txt", "\xef\xbb\xbfone, first\r\ntwo\r\n\r\n");
   EXPECT_EQ(Run("deploy", {"set/left/a.png", "--mean", "10", "--scale", "0.25", "--labels", "names.txt",

@@ -182,3 +182,20 @@ def test_a_layer_that_cannot_be_exported_is_named_and_nothing_is_written(tmp_pat
     message = run(tmp_path, "export", *model, "--output", "model.onnx", status=2).stderr
     assert 'deploy.prototxt:2: layer "DummyData r": a DummyData layer cannot be exported' in message
     assert not list(tmp_path.glob("model.onnx*"))
+
+
+@pytest.mark.parametrize(
+    ("head", "output"),
+    [
+        (layer("EuclideanLoss", "", "target fc", "loss"), "fc"),
+        (layer("Softmax", "", "fc", "prob") + layer("SoftmaxWithLoss", "", "fc target", "loss"), "prob"),
+        (layer("TanH", "", "fc", "prob") + layer("SoftmaxWithLoss", "", "fc target", "loss"), "prob_"),
+    ],
+)
+def test_a_training_nets_output_is_what_its_loss_judges(tmp_path, head, output):
+    data = layer("DummyData", f"dummy_data_param {{ {dims(2, 3)} {dims(2, 1)} }}", "", "x target")
+    weights = save_initial_weights(
+        tmp_path, data + layer("InnerProduct", "inner_product_param { num_output: 1 }", "x", "fc") + head
+    )
+    session = open_exported(tmp_path, ("--model", "fill.prototxt", "--weights", weights))
+    assert [blob.name for blob in session.get_inputs() + session.get_outputs()] == ["x", output]
