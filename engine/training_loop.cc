@@ -1,7 +1,6 @@
 #include "engine/training_loop.h"
 
 #include <array>
-#include <cmath>
 #include <utility>
 
 #include "engine/net/stopwatch.h"
@@ -45,7 +44,9 @@ class Loop {
     if (!Test()) return Ending::kInterrupted;
     engine_.state().position.test_samples = before;  // Every snapshot precedes its iteration's tests.
     if (save_requested_) Save();
-    if (tests_were_finite_) Vouch();  // No step follows that could prove the last snapshot.
+    // No step follows that could prove the last update. An untrained BatchNorm may well overflow in a test.
+    if (engine_.iteration() > 0) engine_.RequireFinite("last test's loss", test_loss_);
+    Vouch();
     return Ending::kCompleted;
   }
 
@@ -76,7 +77,7 @@ class Loop {
   bool Test() {
     std::vector<int64_t>& positions = engine_.state().position.test_samples;
     const std::vector<int64_t> before = positions;
-    tests_were_finite_ = true;
+    test_loss_ = 0;
     for (int net = 0; net < std::ssize(run_.tests); ++net) {
       int64_t done = 0;
       const std::optional<TestReport> report = engine_.Test(net, [&] {
@@ -88,7 +89,7 @@ class Loop {
         positions = before;
         return false;
       }
-      tests_were_finite_ &= std::isfinite(report->result.loss);
+      test_loss_ += report->result.loss;
       Tell(&TrainingObserver::OnTest, *report);
     }
     stopwatch_.Lap();
@@ -108,7 +109,8 @@ class Loop {
   const RunSpec& run_;
   const TrainingHooks& hooks_;
   int64_t saved_at_ = -1;
-  bool save_requested_ = false, tests_were_finite_ = true;
+  bool save_requested_ = false;
+  double test_loss_ = 0;  // Of the latest tests, together.
   Stopwatch stopwatch_;
   int64_t samples_ = 0;  // Since the last display, as are the seconds.
   double seconds_ = 0;

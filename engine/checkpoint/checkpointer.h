@@ -28,6 +28,7 @@ class Checkpointer {
 
   // As SnapshotWriter's.
   void Vouch();
+  void Commit();
 
  private:
   Notices& notices_;

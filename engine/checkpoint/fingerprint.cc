@@ -84,6 +84,25 @@ void DescribeSchedule(const ScheduleConfig& s, const auto& add) {
   add("iterations_per_epoch", s.iterations_per_epoch);
 }
 
+// What may change at a resume.
+void DescribeLayer(const LayerSpec& layer, const auto& add) {
+  if (const auto* data = std::get_if<DataOptions>(&layer.options)) {
+    add("batch_size", data->batch_size);
+    add("shuffle", data->shuffle);
+    add("mirror", data->transform.mirror);
+    add("mean_value", data->transform.mean);
+    add("scale", data->transform.scale);
+  }
+  if (const auto* dropout = std::get_if<DropoutOptions>(&layer.options)) add("dropout_ratio", dropout->ratio);
+  std::vector<float> rates, decays;
+  for (const ParamSpec& param : layer.params) {
+    rates.push_back(param.lr_mult);
+    decays.push_back(param.decay_mult);
+  }
+  add("lr_mult", rates);
+  add("decay_mult", decays);
+}
+
 }  // namespace
 
 TextTable DescribeNet(const NetSpec& net) {
@@ -131,8 +150,9 @@ TextTable DescribeSettings(const RunSpec& run) {
   add("dynamic_loss_scale", solver.dynamic_loss_scale);
   add("loss_scale_window", solver.loss_scale_window);
   for (const LayerSpec& layer : run.train_net.layers) {
-    const auto* data = std::get_if<DataOptions>(&layer.options);
-    if (data != nullptr) add(AsUtf8("batch_size of " + layer.name), data->batch_size);
+    DescribeLayer(layer, [&](std::string_view name, const auto& value) {
+      add(AsUtf8(fmt::format("{} of {}", name, layer.name)), value);
+    });
   }
   return rows;
 }

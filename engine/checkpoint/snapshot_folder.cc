@@ -106,7 +106,7 @@ bool SnapshotFolder::HasOtherWriter() const {
   return fcntl(descriptor_, F_OFD_GETLK, &lock) == 0 && lock.l_type != F_UNLCK;
 }
 
-void SnapshotFolder::Commit(std::span<AtomicFile* const> files) const {
+void SnapshotFolder::Commit(std::span<const std::unique_ptr<AtomicFile>> files) const {
   // Another run holds this lock for two renames. Whoever holds it for longer is not worth a lost snapshot.
   constexpr int kTries = 200;
   for (int i = 0; i < kTries && flock(descriptor_, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK; ++i) {
@@ -115,7 +115,7 @@ void SnapshotFolder::Commit(std::span<AtomicFile* const> files) const {
   {
     const std::unique_ptr<const int, void (*)(const int*)> unlock(&descriptor_,
                                                                   [](const int* d) { flock(*d, LOCK_UN); });
-    for (AtomicFile* file : files) file->Commit();
+    for (const auto& file : files) file->Commit();
   }
   // EINVAL: this file system does not sync folders.
   if (fsync(descriptor_) != 0 && errno != EINVAL) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -35,7 +36,7 @@ class SnapshotFolder {
   bool HasOtherWriter() const;
 
   // Gives synced files their names, in order, durably, and with no other run's renames in between.
-  void Commit(std::span<AtomicFile* const> files) const;
+  void Commit(std::span<const std::unique_ptr<AtomicFile>> files) const;
 
  private:
   int descriptor_ = -1;

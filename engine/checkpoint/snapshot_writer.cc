@@ -50,37 +50,47 @@ SnapshotWriter::SnapshotWriter(const RunSpec& run, TrainingState& state, Notices
 
 SnapshotWriter::~SnapshotWriter() = default;
 
-std::vector<std::filesystem::path> SnapshotWriter::Save() {
+std::vector<std::filesystem::path> SnapshotWriter::Save(Replace replace) {
+  Commit();
   const int64_t iteration = state_.progress().iteration;
-  AtomicFile snapshot(SnapshotPath(run_.snapshot.prefix, iteration, checkpoint::kSafetensors));
-  checkpoint::WriteSnapshot(run_, state_, snapshot);
-  std::vector<AtomicFile*> files = {&snapshot};
+  const auto begin = [&](std::string_view extension) {
+    return std::make_unique<AtomicFile>(SnapshotPath(run_.snapshot.prefix, iteration, extension));
+  };
+  std::unique_ptr<AtomicFile> snapshot = begin(checkpoint::kSafetensors);
+  checkpoint::WriteSnapshot(run_, state_, *snapshot);
+  std::vector<std::filesystem::path> paths = {snapshot->path()};
+  written_.push_back(std::move(snapshot));
+  std::error_code unknown;
+  const bool waits = replace == Replace::kAtVouchOrCommit && exists(paths[0], unknown);
 
-  std::optional<AtomicFile> model;
   if (writes_caffemodel_) {
     try {
-      model.emplace(SnapshotPath(run_.snapshot.prefix, iteration, checkpoint::kCaffemodel));
+      std::unique_ptr<AtomicFile> model = begin(checkpoint::kCaffemodel);
       checkpoint::WriteCaffemodel(run_.train_net.name, state_, *model);
+      paths.push_back(model->path());
+      // First, so that a snapshot that a resume can find has its .caffemodel.
+      written_.insert(written_.begin(), std::move(model));
     } catch (const Error& error) {
-      model.reset();
-      folder_->Commit(files);
-      throw Error(fmt::format("{} The run can resume from {}.", error.what(), snapshot.path().string()));
+      Commit();
+      throw Error(fmt::format("{} The run can resume from {}.", error.what(), paths[0].string()));
     }
-    // First, so that a snapshot that a resume can find has its .caffemodel.
-    files.insert(files.begin(), &*model);
   }
-  folder_->Commit(files);
+  if (!waits) Commit();
 
   if (run_.snapshot.keep > 0) {
     if (history_.empty() || history_.back() != iteration) history_.push_back(iteration);
     Prune(std::max<int64_t>(run_.snapshot.keep, 2));
     unproven_ = true;
   }
-  if (model) return {snapshot.path(), model->path()};
-  return {snapshot.path()};
+  return paths;
+}
+
+void SnapshotWriter::Commit() {
+  if (!written_.empty()) folder_->Commit(std::exchange(written_, {}));
 }
 
 void SnapshotWriter::Vouch() {
+  Commit();
   if (std::exchange(unproven_, false)) Prune(run_.snapshot.keep);
 }
 

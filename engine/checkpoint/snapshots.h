@@ -24,12 +24,16 @@ void RestoreSnapshot(const std::filesystem::path& file, const RunSpec& run, Trai
                      Notices& notices);
 
 namespace checkpoint {
+class AtomicFile;
 class SnapshotFolder;
 }  // namespace checkpoint
 
 // Writes a run's snapshots, and deletes its old ones if it was asked to.
 class SnapshotWriter {
  public:
+  // When a snapshot takes the place of an earlier run's of the same iteration.
+  enum class Replace { kNow, kAtVouchOrCommit };
+
   // Creates the folder, and throws InputError if it cannot be written. The arguments must outlive this.
   // `state` is where training will start: restored already, if the run resumes.
   SnapshotWriter(const RunSpec& run, TrainingState& state, Notices& notices);
@@ -37,11 +41,14 @@ class SnapshotWriter {
 
   // Returns the files. Throws Error if the disk is full or a weight is not finite; earlier
   // snapshots then stay as they were.
-  std::vector<std::filesystem::path> Save();
+  std::vector<std::filesystem::path> Save(Replace replace = Replace::kNow);
 
   // Says that the newest is worth resuming from. Its weights may be finite and still give no finite loss, so
   // until then the one before it stays.
   void Vouch();
+
+  // Gives a waiting snapshot its name, as when the run stops before anything can vouch for it.
+  void Commit();
 
  private:
   void Prune(int64_t keep);
@@ -50,6 +57,7 @@ class SnapshotWriter {
   TrainingState& state_;
   Notices& notices_;
   std::unique_ptr<checkpoint::SnapshotFolder> folder_;
+  std::vector<std::unique_ptr<checkpoint::AtomicFile>> written_;  // Still without their names.
   bool writes_caffemodel_ = true;
   bool unproven_ = false;
   std::vector<int64_t> history_;  // The iterations that this run saved or continues from, oldest first.

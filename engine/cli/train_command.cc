@@ -121,6 +121,7 @@ class TrainCommand final : public Command {
     });
     rank.Introduce(engine.teams().plan());
     Train(engine, hooks);
+    if (checkpointer != nullptr) checkpointer->Commit();
   }
 
   RunFacts Facts(const RunSpec& run) const {

@@ -46,6 +46,10 @@ void MetricsFile::Start(const RunOutline& outline) {
   const bool is_the_log =
       equivalent(file_.path(), "/dev/stdout", error) || equivalent(file_.path(), "/dev/stderr", error);
   if (is_the_log || !is_regular_file(file_.path(), error)) return;
+  for (const char* extension : {".prototxt", ".safetensors", ".caffemodel", ".solverstate", ".npy"}) {
+    if (file_.path().extension() != extension) continue;
+    throw InputError(fmt::format("{} would be lost: give --metrics another name.", file_.path().string()));
+  }
   resize_file(file_.path(),
               outline.first_iteration == 0 ? 0 : BytesBefore(file_.path(), outline.first_iteration), error);
   if (error) throw InputError(fmt::format("cannot rewrite {}: {}.", file_.path().string(), error.message()));

@@ -132,6 +132,26 @@ TEST_F(Failure, ADivergingRunNamesTheIterationAndKeepsItsGoodSnapshots) {
   EXPECT_TRUE(folder_.Snapshot(10) == good);
 }
 
+TEST_F(Failure, FiniteWeightsThatGiveNoFiniteLossReplaceNoGoodSnapshot) {
+  folder_.Edit("net.prototxt", "ReLU", "Bias");  // A dead ReLU would hide the overflow.
+  ASSERT_THAT(folder_.Train({"snapshot=1"}), Succeeded());
+  const std::string good = folder_.Snapshot(5);
+  Arguments diverging = {"--snapshot", folder_.SnapshotPath(4), "base_lr=1e30", "snapshot=1"};
+  EXPECT_THAT(folder_.Train(diverging), FailedWith(1, HasSubstr("The loss is NaN at iteration 5")));
+  diverging.emplace_back("max_iter=5");
+  EXPECT_THAT(folder_.Train(diverging), FailedWith(1, HasSubstr("last test's loss is NaN at iteration 5")));
+  EXPECT_TRUE(folder_.Snapshot(5) == good);
+
+  ASSERT_THAT(folder_.Train({"--snapshot", folder_.SnapshotPath(4), "base_lr=0.001", "snapshot=1"}),
+              Succeeded());
+  EXPECT_FALSE(folder_.Snapshot(5) == good);
+}
+
+TEST_F(Failure, MetricsAreNotWrittenOverTheSolver) {
+  EXPECT_THAT(folder_.Train({"--metrics", "solver.prototxt"}), FailedWith(2, HasSubstr("would be lost")));
+  EXPECT_THAT(folder_.Train(), Succeeded());
+}
+
 TEST_F(Failure, ANetTooLargeForMemoryIsRefusedWithBothSizes) {
   folder_.Edit("net.prototxt", "num_output: 3", "num_output: 1000000000");
   EXPECT_THAT(folder_.Train(),

@@ -68,6 +68,17 @@ TEST(Resume, AnEditedRateAndScheduleTakeEffectAndAreLogged) {
   EXPECT_EQ(LastMetric(ReadFile(folder.dir() / "m"), "lr"), 0.125 / 4);
 }
 
+TEST(Resume, EditsToTheNetThatMayTakeEffectAreLogged) {
+  const TrainingFolder folder;
+  ASSERT_THAT(folder.Train({"max_iter=4"}), Succeeded());
+  folder.Edit("net.prototxt", "dropout_ratio: 0.25", "dropout_ratio: 0.5");
+  folder.Edit("net.prototxt", "scale: 0.004", "scale: 1");
+  folder.Edit("net.prototxt", "inner_product_param", "param { lr_mult: 2 } inner_product_param");
+  EXPECT_THAT(folder.Train({"--snapshot=auto"}).err,
+              AllOf(HasSubstr("dropout_ratio of drop 0.25 -> 0.5"), HasSubstr("scale of data [0.004] -> [1]"),
+                    HasSubstr("lr_mult of fc [] -> [2]")));
+}
+
 TEST(Resume, AnotherNetOrRuleIsRefused) {
   const TrainingFolder folder;
   ASSERT_THAT(folder.Train({"max_iter=1"}), Succeeded());
