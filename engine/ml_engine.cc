@@ -93,7 +93,14 @@ StepReport MLEngine::Step() {
   Stopwatch stopwatch;
   PassResult pass = RunPass(position.train_samples);
   pass_seconds_ += stopwatch.Lap();
-  RequireFinite("loss", pass.loss);
+  if (!std::isfinite(pass.loss)) {
+    ranks_.Together([&] {
+      throw Error(fmt::format(
+          "The loss is {} at iteration {}: training has diverged, or the data is not finite. "
+          "Try a lower base_lr, a warmup or clip_gradients, afresh or from a snapshot before this iteration.",
+          std::isnan(pass.loss) ? "NaN" : "infinite", report.iteration));
+    });
+  }
   report.update = updater_->Step(pass.loss);
   if (exchange_) exchange_->NoteUpdate();
   update_seconds_ += stopwatch.Lap();
@@ -102,16 +109,6 @@ StepReport MLEngine::Step() {
   report.loss = MeanWithLatest(position.recent_losses, pass.loss, run_.average_loss);
   report.outputs = std::move(pass.outputs);
   return report;
-}
-
-void MLEngine::RequireFinite(std::string_view what, double loss) const {
-  if (std::isfinite(loss)) return;
-  ranks_.Together([&] {
-    throw Error(fmt::format(
-        "The {} is {} at iteration {}: training has diverged, or the data is not finite. Try a lower "
-        "base_lr, a warmup or clip_gradients, afresh or from a snapshot before this iteration.",
-        what, std::isnan(loss) ? "NaN" : "infinite", iteration()));
-  });
 }
 
 PassResult MLEngine::RunPass(int64_t position) {

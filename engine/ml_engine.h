@@ -61,9 +61,6 @@ class MLEngine {
   // One iteration. If the loss is not finite, throws Error and updates nothing.
   StepReport Step();
 
-  // Throws Error, on all ranks together, unless the loss is finite.
-  void RequireFinite(std::string_view what, double loss) const;
-
   // One pass of `test_iter` batches. Between them every rank asks `goes_on`, which must answer alike on all;
   // if it says no, there is no report.
   std::optional<TestReport> Test(

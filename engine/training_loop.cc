@@ -1,6 +1,7 @@
 #include "engine/training_loop.h"
 
 #include <array>
+#include <cmath>
 #include <utility>
 
 #include "engine/net/stopwatch.h"
@@ -17,7 +18,7 @@ class Loop {
   Ending Run() {
     Tell(&TrainingObserver::OnStart, engine_);
     const Ending ending = RunToTheEnd();
-    if (ending == Ending::kInterrupted) Save();
+    if (ending == Ending::kInterrupted) SaveAndCommit();
     Tell(&TrainingObserver::OnFinish, engine_, ending);
     return ending;
   }
@@ -35,18 +36,19 @@ class Loop {
                          (engine_.iteration() > 0 || run_.test_initialization);
       if (tests && !Test()) return Ending::kInterrupted;
       Step();
+      Commit();
       Vouch();
       if (!GoesOn()) return Ending::kInterrupted;
-      if (std::exchange(save_requested_, false) || IsDue(engine_.iteration(), run_.snapshot.interval)) Save();
+      if (std::exchange(save_requested_, false)) SaveAndCommit();
+      if (IsDue(engine_.iteration(), run_.snapshot.interval)) Save();
     }
     if (run_.snapshot.after_train) Save();
+    Commit();
     const std::vector<int64_t> before = engine_.state().position.test_samples;
     if (!Test()) return Ending::kInterrupted;
     engine_.state().position.test_samples = before;  // Every snapshot precedes its iteration's tests.
-    if (save_requested_) Save();
-    // No step follows that could prove the last update. An untrained BatchNorm may well overflow in a test.
-    if (engine_.iteration() > 0) engine_.RequireFinite("last test's loss", test_loss_);
-    Vouch();
+    if (save_requested_) SaveAndCommit();
+    if (tests_were_finite_) Vouch();  // No step follows that could prove the last snapshot.
     return Ending::kCompleted;
   }
 
@@ -77,7 +79,7 @@ class Loop {
   bool Test() {
     std::vector<int64_t>& positions = engine_.state().position.test_samples;
     const std::vector<int64_t> before = positions;
-    test_loss_ = 0;
+    tests_were_finite_ = true;
     for (int net = 0; net < std::ssize(run_.tests); ++net) {
       int64_t done = 0;
       const std::optional<TestReport> report = engine_.Test(net, [&] {
@@ -89,7 +91,7 @@ class Loop {
         positions = before;
         return false;
       }
-      test_loss_ += report->result.loss;
+      tests_were_finite_ &= std::isfinite(report->result.loss);
       Tell(&TrainingObserver::OnTest, *report);
     }
     stopwatch_.Lap();
@@ -105,12 +107,22 @@ class Loop {
     stopwatch_.Lap();
   }
 
+  void Commit() {
+    if (!hooks_.commit) return;
+    if (const auto files = hooks_.commit(); !files.empty())
+      Tell(&TrainingObserver::OnSnapshot, saved_at_, files);
+  }
+
+  void SaveAndCommit() {
+    Save();
+    Commit();
+  }
+
   MLEngine& engine_;
   const RunSpec& run_;
   const TrainingHooks& hooks_;
   int64_t saved_at_ = -1;
-  bool save_requested_ = false;
-  double test_loss_ = 0;  // Of the latest tests, together.
+  bool save_requested_ = false, tests_were_finite_ = true;
   Stopwatch stopwatch_;
   int64_t samples_ = 0;  // Since the last display, as are the seconds.
   double seconds_ = 0;

@@ -19,6 +19,11 @@ struct TrainingHooks {
   // Writes a snapshot, and returns its files. Set on all ranks or on none, and called on rank 0.
   std::function<std::vector<std::filesystem::path>()> save;
 
+  // `save` may hold a snapshot back, and return no files. This publishes it and returns them. Called where it
+  // is set, once a step has shown the state to be sound, or at once if the user asked for it or no step
+  // follows.
+  std::function<std::vector<std::filesystem::path>()> commit;
+
   // Called on every rank where it is set, once the last snapshot has led to a finite loss, or has
   // ended the run with no test that says otherwise.
   std::function<void()> vouch;

@@ -28,15 +28,15 @@ void Checkpointer::Start(const RunSpec& run, TrainingState& state) {
 
 std::vector<std::filesystem::path> Checkpointer::Save() {
   if (!writer_) writer_.emplace(*run_, *state_, notices_);
-  return writer_->Save(SnapshotWriter::Replace::kAtVouchOrCommit);
+  return writer_->Save(SnapshotWriter::Replace::kAtCommit);
 }
 
 void Checkpointer::Vouch() {
   if (writer_) writer_->Vouch();
 }
 
-void Checkpointer::Commit() {
-  if (writer_) writer_->Commit();
+std::vector<std::filesystem::path> Checkpointer::Commit() {
+  return writer_ ? writer_->Commit() : std::vector<std::filesystem::path>();
 }
 
 }  // namespace numagrad

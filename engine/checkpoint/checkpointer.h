@@ -24,11 +24,10 @@ class Checkpointer {
   // Loads, and checks that snapshots can be written. The arguments must outlive this.
   void Start(const RunSpec& run, TrainingState& state);
 
+  // As SnapshotWriter's. A snapshot that would replace another waits for Commit.
   std::vector<std::filesystem::path> Save();
-
-  // As SnapshotWriter's.
+  std::vector<std::filesystem::path> Commit();
   void Vouch();
-  void Commit();
 
  private:
   Notices& notices_;

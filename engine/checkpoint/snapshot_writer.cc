@@ -52,45 +52,47 @@ SnapshotWriter::~SnapshotWriter() = default;
 
 std::vector<std::filesystem::path> SnapshotWriter::Save(Replace replace) {
   Commit();
-  const int64_t iteration = state_.progress().iteration;
+  written_at_ = state_.progress().iteration;
   const auto begin = [&](std::string_view extension) {
-    return std::make_unique<AtomicFile>(SnapshotPath(run_.snapshot.prefix, iteration, extension));
+    return std::make_unique<AtomicFile>(SnapshotPath(run_.snapshot.prefix, written_at_, extension));
   };
   std::unique_ptr<AtomicFile> snapshot = begin(checkpoint::kSafetensors);
   checkpoint::WriteSnapshot(run_, state_, *snapshot);
-  std::vector<std::filesystem::path> paths = {snapshot->path()};
   written_.push_back(std::move(snapshot));
-  std::error_code unknown;
-  const bool waits = replace == Replace::kAtVouchOrCommit && exists(paths[0], unknown);
 
   if (writes_caffemodel_) {
     try {
       std::unique_ptr<AtomicFile> model = begin(checkpoint::kCaffemodel);
       checkpoint::WriteCaffemodel(run_.train_net.name, state_, *model);
-      paths.push_back(model->path());
       // First, so that a snapshot that a resume can find has its .caffemodel.
       written_.insert(written_.begin(), std::move(model));
     } catch (const Error& error) {
-      Commit();
-      throw Error(fmt::format("{} The run can resume from {}.", error.what(), paths[0].string()));
+      throw Error(fmt::format("{} The run can resume from {}.", error.what(), Commit().front().string()));
     }
   }
-  if (!waits) Commit();
+  const auto is_taken = [](const std::unique_ptr<AtomicFile>& file) {
+    std::error_code unknown;
+    return exists(file->path(), unknown);
+  };
+  if (replace == Replace::kAtCommit && std::any_of(written_.begin(), written_.end(), is_taken)) return {};
+  return Commit();
+}
+
+std::vector<std::filesystem::path> SnapshotWriter::Commit() {
+  if (written_.empty()) return {};
+  std::vector<std::filesystem::path> paths;
+  for (const auto& file : written_) paths.insert(paths.begin(), file->path());
+  folder_->Commit(std::exchange(written_, {}));
 
   if (run_.snapshot.keep > 0) {
-    if (history_.empty() || history_.back() != iteration) history_.push_back(iteration);
+    if (history_.empty() || history_.back() != written_at_) history_.push_back(written_at_);
     Prune(std::max<int64_t>(run_.snapshot.keep, 2));
     unproven_ = true;
   }
   return paths;
 }
 
-void SnapshotWriter::Commit() {
-  if (!written_.empty()) folder_->Commit(std::exchange(written_, {}));
-}
-
 void SnapshotWriter::Vouch() {
-  Commit();
   if (std::exchange(unproven_, false)) Prune(run_.snapshot.keep);
 }
 

@@ -32,23 +32,23 @@ class SnapshotFolder;
 class SnapshotWriter {
  public:
   // When a snapshot takes the place of an earlier run's of the same iteration.
-  enum class Replace { kNow, kAtVouchOrCommit };
+  enum class Replace { kNow, kAtCommit };
 
   // Creates the folder, and throws InputError if it cannot be written. The arguments must outlive this.
   // `state` is where training will start: restored already, if the run resumes.
   SnapshotWriter(const RunSpec& run, TrainingState& state, Notices& notices);
   ~SnapshotWriter();
 
-  // Returns the files. Throws Error if the disk is full or a weight is not finite; earlier
+  // Returns the files, unless they wait. Throws Error if the disk is full or a weight is not finite; earlier
   // snapshots then stay as they were.
   std::vector<std::filesystem::path> Save(Replace replace = Replace::kNow);
+
+  // Gives the files that wait their names, and returns them.
+  std::vector<std::filesystem::path> Commit();
 
   // Says that the newest is worth resuming from. Its weights may be finite and still give no finite loss, so
   // until then the one before it stays.
   void Vouch();
-
-  // Gives a waiting snapshot its name, as when the run stops before anything can vouch for it.
-  void Commit();
 
  private:
   void Prune(int64_t keep);
@@ -58,6 +58,7 @@ class SnapshotWriter {
   Notices& notices_;
   std::unique_ptr<checkpoint::SnapshotFolder> folder_;
   std::vector<std::unique_ptr<checkpoint::AtomicFile>> written_;  // Still without their names.
+  int64_t written_at_ = 0;
   bool writes_caffemodel_ = true;
   bool unproven_ = false;
   std::vector<int64_t> history_;  // The iterations that this run saved or continues from, oldest first.

@@ -117,11 +117,11 @@ class TrainCommand final : public Command {
       checkpointer->Start(engine.run(), engine.state());
       report = MakeRunReport({.metrics = metrics_, .tensorboard = tensorboard_}, rank.notices());
       hooks.observers.push_back(report.get());
+      hooks.commit = [&] { return checkpointer->Commit(); };
       hooks.vouch = [&] { checkpointer->Vouch(); };
     });
     rank.Introduce(engine.teams().plan());
     Train(engine, hooks);
-    if (checkpointer != nullptr) checkpointer->Commit();
   }
 
   RunFacts Facts(const RunSpec& run) const {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <array>
+#include <cmath>
 #include <optional>
 
 #include "engine/net/stopwatch.h"
@@ -62,7 +63,7 @@ void Introduce(const MLEngine& engine, const Console& console) {
 
 class RunReport final : public TrainingObserver {
  public:
-  RunReport(ReportOptions options, Notices& notices) : options_(std::move(options)) {
+  RunReport(ReportOptions options, Notices& notices) : options_(std::move(options)), notices_(notices) {
     if (!options_.metrics.empty()) metrics_.emplace(options_.metrics, notices);
     if (!options_.tensorboard.empty()) events_.emplace(options_.tensorboard, notices);
   }
@@ -96,6 +97,11 @@ class RunReport final : public TrainingObserver {
     ForFiles([&](auto& file) { file.Add(test); });
     log_->Test(test);
     summary_->Add(test);
+    if (test.iteration > 0 && !std::isfinite(test.result.loss)) {
+      notices_.Add(
+          "A test's loss is not finite: training has diverged, the test data is not finite, or BatchNorm's "
+          "statistics do not fit it.");
+    }
   }
 
   void OnSnapshot(int64_t /*iteration*/, std::span<const std::filesystem::path> files) override {
@@ -122,6 +128,7 @@ class RunReport final : public TrainingObserver {
   }
 
   ReportOptions options_;
+  Notices& notices_;
   std::optional<MetricsFile> metrics_;
   std::optional<EventFile> events_;
   std::optional<TrainingLog> log_;

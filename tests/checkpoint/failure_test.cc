@@ -136,15 +136,22 @@ TEST_F(Failure, FiniteWeightsThatGiveNoFiniteLossReplaceNoGoodSnapshot) {
   folder_.Edit("net.prototxt", "ReLU", "Bias");  // A dead ReLU would hide the overflow.
   ASSERT_THAT(folder_.Train({"snapshot=1"}), Succeeded());
   const std::string good = folder_.Snapshot(5);
-  Arguments diverging = {"--snapshot", folder_.SnapshotPath(4), "base_lr=1e30", "snapshot=1"};
-  EXPECT_THAT(folder_.Train(diverging), FailedWith(1, HasSubstr("The loss is NaN at iteration 5")));
-  diverging.emplace_back("max_iter=5");
-  EXPECT_THAT(folder_.Train(diverging), FailedWith(1, HasSubstr("last test's loss is NaN at iteration 5")));
+  const Arguments diverging = {"--snapshot", folder_.SnapshotPath(4), "base_lr=1e30", "snapshot=1"};
+  EXPECT_THAT(folder_.Train(diverging), FailedWith(1, AllOf(HasSubstr("The loss is NaN at iteration 5"),
+                                                            ::testing::Not(HasSubstr("Saved")))));
   EXPECT_TRUE(folder_.Snapshot(5) == good);
 
   ASSERT_THAT(folder_.Train({"--snapshot", folder_.SnapshotPath(4), "base_lr=0.001", "snapshot=1"}),
               Succeeded());
   EXPECT_FALSE(folder_.Snapshot(5) == good);
+}
+
+TEST_F(Failure, ALastStepThatDivergesIsReportedAndDeletesNoSnapshot) {
+  folder_.Edit("net.prototxt", "ReLU", "Bias");
+  ASSERT_THAT(folder_.Train({"max_iter=4"}), Succeeded());
+  EXPECT_THAT(folder_.Train({"--snapshot=auto", "base_lr=1e30", "max_iter=5", "snapshot_keep=1"}).err,
+              HasSubstr("A test's loss is not finite"));
+  EXPECT_TRUE(std::filesystem::exists(folder_.SnapshotPath(4)));
 }
 
 TEST_F(Failure, MetricsAreNotWrittenOverTheSolver) {
