@@ -80,20 +80,31 @@ def _number(value: object) -> float:
     return float(value) if isinstance(value, int | float) else np.nan
 
 
+def _loss_names(records: list[dict[str, Any]]) -> set[str]:
+    """The outputs that are no accuracies. GoogLeNet's accuracy is "loss1/top-1", and GxM's loss is "prob"."""
+    return {
+        name
+        for record in records
+        if isinstance(record.get("outputs"), dict)
+        for name, value in record["outputs"].items()
+        if _number(value) > 1 or any(word in name.rsplit("/", 1)[-1].lower() for word in ("loss", "error"))
+    }
+
+
 def _curves(path: Path) -> dict[tuple[str, str], list[tuple[float, float]]]:
     """A run's points by panel and curve."""
     curves: dict[tuple[str, str], list[tuple[float, float]]] = {}
-    for record in read_records(path):
+    records = list(read_records(path))
+    losses = _loss_names(records)
+    for record in records:
         points = {}
         if record.get("event") == "train":
             points = {("loss", "train"): record.get("loss"), ("rate", ""): record.get("lr")}
         elif record.get("event") == "test" and isinstance(record.get("outputs"), dict):
             test = f"test {record['net']}" if "net" in record else "test"
             for name, value in record["outputs"].items():
-                # GoogLeNet calls its accuracies "loss1/top-1".
-                last = name.rsplit("/", 1)[-1].lower()
-                panel = "loss" if "loss" in last or "error" in last else "accuracy"
                 if not isinstance(value, list):
+                    panel = "loss" if name in losses else "accuracy"
                     points[panel, test if name == panel else f"{test} {name}"] = value
         for key, value in points.items():
             curves.setdefault(key, []).append((_number(record.get("iter")), _number(value)))

@@ -52,6 +52,12 @@ def drawn(axes):
     return [line.get_xydata().tolist() for line in axes.lines]
 
 
+def test_an_output_that_passes_one_is_no_accuracy(tmp_path: Path, plot):
+    tests = [{"event": "test", "iter": i, "outputs": {"prob": 2 - i, "top1": 0.5}} for i in (0, 1.5)]
+    loss, accuracy = plot.metrics_figure([write_lines(tmp_path / "m.jsonl", tests)]).axes[:2]
+    assert (drawn(loss), drawn(accuracy)) == ([[[0, 2], [1.5, 0.5]]], [[[0, 0.5], [1.5, 0.5]]])
+
+
 def test_runs_are_drawn_side_by_side_while_they_are_being_written(tmp_path: Path, plot):
     first = [
         {"event": "train", "iter": 0, "loss": 2.0, "lr": 0.1},
