@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <functional>
 #include <span>
 #include <variant>
 
@@ -94,13 +95,14 @@ void DescribeLayer(const LayerSpec& layer, const auto& add) {
     add("scale", data->transform.scale);
   }
   if (const auto* dropout = std::get_if<DropoutOptions>(&layer.options)) add("dropout_ratio", dropout->ratio);
-  std::vector<float> rates, decays;
-  for (const ParamSpec& param : layer.params) {
-    rates.push_back(param.lr_mult);
-    decays.push_back(param.decay_mult);
-  }
-  add("lr_mult", rates);
-  add("decay_mult", decays);
+  const auto multipliers = [&](float ParamSpec::*field) {
+    std::vector<float> values(layer.params.size());
+    std::transform(layer.params.begin(), layer.params.end(), values.begin(), std::mem_fn(field));
+    while (!values.empty() && values.back() == 1) values.pop_back();  // As if they were left out.
+    return values;
+  };
+  add("lr_mult", multipliers(&ParamSpec::lr_mult));
+  add("decay_mult", multipliers(&ParamSpec::decay_mult));
 }
 
 }  // namespace

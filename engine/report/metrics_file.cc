@@ -47,7 +47,7 @@ void MetricsFile::Start(const RunOutline& outline) {
       equivalent(file_.path(), "/dev/stdout", error) || equivalent(file_.path(), "/dev/stderr", error);
   if (is_the_log || !is_regular_file(file_.path(), error)) return;
   for (const char* extension : {".prototxt", ".safetensors", ".caffemodel", ".solverstate", ".npy"}) {
-    if (file_.path().extension() != extension) continue;
+    if (file_.path().extension() != extension || is_empty(file_.path(), error)) continue;
     throw InputError(fmt::format("{} would be lost: give --metrics another name.", file_.path().string()));
   }
   resize_file(file_.path(),
