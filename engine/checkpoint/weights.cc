@@ -135,8 +135,13 @@ class WeightLoader {
   static void CheckShapes(const StoredLayer& layer, const LayerParams& target) {
     constexpr std::string_view kAdvice = "To train the layer afresh, give it a new name in the net.";
     if (layer.blobs.size() != target.shapes.size()) {
-      throw InputError(fmt::format("layer {} has {} blobs here but {} in the net. {}", Quoted(layer.name),
-                                   layer.blobs.size(), target.shapes.size(), kAdvice));
+      const bool intels = target.type == "BatchNorm" && layer.blobs.size() > target.shapes.size();
+      throw InputError(
+          fmt::format("layer {} has {} blobs here but {} in the net. {}", Quoted(layer.name),
+                      layer.blobs.size(), target.shapes.size(),
+                      intels ? "These are Intel Caffe's, with a scale and shift: put its Scale layer right "
+                               "after it, or set bias_term: true in its batch_norm_param."
+                             : kAdvice));
     }
     for (size_t i = 0; i < layer.blobs.size(); ++i) {
       if (layer.blobs[i].fits(target.shapes[i])) continue;

@@ -79,6 +79,8 @@ class ConvertCommand final : public Command {
  private:
   void ResolveOptions(Notices& notices) {
     if (!third_.empty()) options_.input.root_folder = std::exchange(input_, std::exchange(database_, third_));
+    // The arguments of Caffe's compute_image_mean.
+    if (mean_file_.empty() && database_.ends_with(".binaryproto")) mean_file_ = std::exchange(database_, "");
     if (database_.empty() && mean_file_.empty())
       throw InputError("Name a database to make, a --mean-file, or both.");
     const Transform& transform = options_.input.transform;

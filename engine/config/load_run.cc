@@ -33,6 +33,10 @@ int64_t BatchSizeOf(const LayerSpec& layer) {
   return dummy != nullptr && !dummy->shapes.empty() && !dummy->shapes[0].empty() ? dummy->shapes[0][0] : 0;
 }
 
+auto FirstSource(const std::vector<LayerSpec>& layers) {
+  return std::find_if(layers.begin(), layers.end(), [](auto& layer) { return BatchSizeOf(layer) > 0; });
+}
+
 class RunReader {
  public:
   RunReader(const RunRequest& request, Notices& notices)
@@ -155,8 +159,7 @@ class RunReader {
   // The iterations that one pass over the net's data takes. `field` is the one that needs to know.
   int64_t PassLength(const ReadNetResult& read, int64_t batches_a_step, std::string_view field) {
     const auto& layers = read.net.layers;
-    const auto source =
-        std::find_if(layers.begin(), layers.end(), [](auto& l) { return BatchSizeOf(l) > 0; });
+    const auto source = FirstSource(layers);
     int64_t samples = read.declared_samples;
     if (samples == 0 && !problems_.empty()) return 1;
     if (samples == 0 && source != layers.end() && request_.count_records) {
@@ -221,10 +224,17 @@ class RunReader {
     return solver_.has_test_epoch() ? "test_epoch" : "";
   }
 
+  // GxM's defaults test and save after every epoch, where the data has any.
+  bool DefaultsToEpochs(const NetSpec& net) const {
+    const auto source = FirstSource(net.layers);
+    return (RunsByEpochs() || solver_.has_checkpoint_dir()) && request_.count_records &&
+           source != net.layers.end() && std::holds_alternative<DataOptions>(source->options);
+  }
+
   void ReadLengths(const ReadNetResult& train) {
     ScheduleConfig& schedule = run_.solver.schedule;
     int64_t epoch = Count("iterations_per_epoch", solver_.iterations_per_epoch());
-    if (epoch == 0 && (train.declared_samples > 0 || !FieldInEpochs().empty()))
+    if (epoch == 0 && (train.declared_samples > 0 || !FieldInEpochs().empty() || DefaultsToEpochs(train.net)))
       epoch = PassLength(train, request_.ranks * std::clamp<int64_t>(solver_.iter_size(), 1, kMaxIterations),
                          FieldInEpochs());
     run_.epoch_iterations = schedule.iterations_per_epoch = epoch;

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <set>
 #include <unordered_map>
 
 #include "engine/config/compound_layers.h"
@@ -201,6 +202,20 @@ void CheckWeightedNames(const std::vector<const LayerParameter*>& layers, Docume
   }
 }
 
+// Intel Caffe chose its engine when it was built, so nothing in the file need say which meaning is wanted.
+void NoteUnscaledBatchNorms(const proto::NetParameter& net, const std::vector<LayerSpec>& layers,
+                            Document& document) {
+  std::set<std::string_view> unscaled;
+  for (const LayerSpec& layer : layers) {
+    if (layer.type == "BatchNorm") unscaled.insert(layer.tops[0]);
+    if (layer.type == "Scale") unscaled.erase(layer.bottoms[0]);
+  }
+  if (unscaled.empty()) return;
+  document.Notify(net, "",
+                  "a BatchNorm with no Scale after it learns no scale or shift, as in stock Caffe. Under "
+                  "Intel Caffe's MKL engines it did: for that, set bias_term: true in its batch_norm_param.");
+}
+
 }  // namespace
 
 ReadNetResult ReadNet(const proto::NetParameter& net, Document& document, const NetSelection& selection) {
@@ -238,6 +253,8 @@ ReadNetResult ReadNet(const proto::NetParameter& net, Document& document, const 
       result.declared_samples = DeclaredSamples(reader(i));
     result.net.asks_for_bf16 |= AsksForBf16(*selected[i]);
   }
+
+  NoteUnscaledBatchNorms(net, layers, document);
 
   const int64_t stats_batch_size =
       document.Bounded(net, "bn_stats_batch_size", net.bn_stats_batch_size(), 0, kMaxBatchSize);

@@ -70,6 +70,12 @@ TEST_F(Weights, IntelCaffesBatchNormHoldsItsScale) {
   EXPECT_EQ(state.Tensor(5)[0], model.layer(0).blobs(3).data(0));
 }
 
+TEST_F(Weights, IntelCaffesScaleWithNoPlaceInTheNetIsExplained) {
+  state = MemoryState({{"bn", "BatchNorm", {{2}, {2}, {1}}}});
+  AddLayer("bn", {{2}, {2}, {1}, {2}, {2}});
+  EXPECT_THAT(LoadModel(), HasSubstr("has 5 blobs here but 3 in the net. These are Intel Caffe's"));
+}
+
 TEST_F(Weights, AMismatchIsRefusedBeforeAnythingChanges) {
   AddLayer("scale", {{2}});
   AddLayer("fc", {{3, 2}, {2}});

@@ -112,6 +112,19 @@ TEST(IntelCaffe, BatchNormsFillerStartsTheScaleThatFollowsIt) {
   EXPECT_EQ(OptionsOf<BatchNormOptions>(net).stats_batch_size, 32);
 }
 
+TEST(IntelCaffe, OnlyABatchNormThatNothingScalesGetsANotice) {
+  const auto heard = [](const std::string& rest) {
+    Notices notices;
+    ParseNet(R"(layer { name: "bn" type: "BatchNorm" bottom: "x" top: "y" )" + rest, "n", {}, notices);
+    return Heard(notices);
+  };
+  EXPECT_THAT(heard("}"), ElementsAre(HasSubstr("set bias_term: true")));
+  EXPECT_THAT(heard("batch_norm_param { bias_term: true } }"), ElementsAre());
+  EXPECT_THAT(heard(R"(} layer { name: "s" type: "Scale" bottom: "y" top: "z" })"), ElementsAre());
+  EXPECT_THAT(NetRefusal(R"(layer { name: "bn" type: "BatchNorm" } layer { name: "s" type: "Scale" })"),
+              HasSubstr("bottom"));
+}
+
 TEST(IntelCaffe, FusedStepsBecomeLayers) {
   const NetSpec net = NetOf(R"(
       layer { name: "c" type: "Convolution" bottom: "x" top: "c" loss_weight: 2

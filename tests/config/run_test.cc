@@ -162,6 +162,8 @@ TEST_F(LoadedRun, RecordsAreCountedOnlyWhereEpochsNeedIt) {
   const RunSpec run = Load("net: 'net.prototxt' max_epochs: 2 iter_size: 2");
   EXPECT_EQ(run.max_iter, 10);
   EXPECT_EQ(run.tests.at(0).iterations, 3);
+  EXPECT_EQ(Load("net: 'net.prototxt' max_iter: 50 learning_rate: 0.1").test_interval, 10);
+  EXPECT_EQ(Load("net: 'net.prototxt' max_iter: 50 checkpoint_dir: 'out'").snapshot.interval, 10);
 }
 
 TEST_F(LoadedRun, ABf16NetTrainsInBf16UnlessTheSolverSaysFloat) {

@@ -38,6 +38,8 @@ TEST_F(ConvertCommand, MakesADatabaseAndItsMeanFromClassFolders) {
 
   Convert({"db", "--mean-file", "again"});
   EXPECT_EQ(ReadFile(dir / "again"), ReadFile(dir / "mean"));
+  Convert({"db", "as_in_caffe.binaryproto"});
+  EXPECT_EQ(ReadFile(dir / "as_in_caffe.binaryproto"), ReadFile(dir / "mean"));
 }
 
 TEST_F(ConvertCommand, EncodedRecordsHoldTheSamePixelsEvenAfterAGreyFirstImage) {
