@@ -9,7 +9,7 @@ namespace numagrad {
 // and the values, never on a timing, so that a resumed run keeps its bits.
 struct KernelOptions {
   enum class Library {
-    kAuto,    // Ours on the kinds of CPU where they were measured to win, and oneDNN's elsewhere.
+    kAuto,    // As kOwn, which won on every kind of CPU that was timed. `tune` also tries oneDNN's.
     kOneDnn,  // oneDNN's everywhere.
     kDirect,  // Ours wherever the CPU has AVX2, with no Winograd transform and no skipping of zeros.
     kOwn,     // With both. With AVX-512, first layers go to oneDNN.
@@ -21,8 +21,5 @@ struct KernelOptions {
   Library library = Library::kAuto;
   bool bf16 = false;  // Multiply in bf16 and sum in fp32, through oneDNN. Needs AVX-512.
 };
-
-// What Library::kAuto means on this CPU.
-bool OwnKernelsAreTheDefault();
 
 }  // namespace numagrad

@@ -20,13 +20,9 @@ bool Bf16IsSound(const Product& p) { return p.dilation == Extent{1, 1} && p.in[1
 
 }  // namespace
 
-// They have not been timed on Intel's AVX-512, where `tune` decides.
-bool OwnKernelsAreTheDefault() { return BestIsa() == Isa::kAvx2 || (HasAvx2() && __builtin_cpu_is("amd")); }
-
 std::unique_ptr<ProductKernel> ChooseKernel(const Product& product, const KernelOptions& options) {
   using Library = KernelOptions::Library;
-  const bool ours = options.library == Library::kAuto ? OwnKernelsAreTheDefault()
-                                                      : options.library != Library::kOneDnn && HasAvx2();
+  const bool ours = options.library != Library::kOneDnn && HasAvx2();
   const Isa isa = options.library == Library::kAvx2 ? Isa::kAvx2 : BestIsa();
   const bool saves_products = options.library != Library::kDirect, wide = isa == Isa::kAvx512;
   // A first layer's windows are such short runs that gathering them costs more than AVX-512 leaves to gain.

@@ -70,9 +70,8 @@ void AddSolverVariations(const SolverOptions& base, std::vector<Variation>& vari
 void AddLayerVariation(KernelOptions::Library base, std::vector<Variation>& variations) {
   using Library = KernelOptions::Library;
   if (base != Library::kAuto) return;
-  const Library other = OwnKernelsAreTheDefault() ? Library::kOneDnn : Library::kOwn;
-  variations.push_back({"layers", other == Library::kOwn ? "our layer kernels" : "oneDNN's layer kernels",
-                        [=](MachineSettings& s) { s.layer_kernels = other; }});
+  variations.push_back(
+      {"layers", "oneDNN's layer kernels", [](MachineSettings& s) { s.layer_kernels = Library::kOneDnn; }});
 }
 
 }  // namespace

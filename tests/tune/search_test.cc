@@ -60,9 +60,9 @@ std::string Winner(SimulatedMachine machine, double budget = 120) {
 TEST(Variations, CoverEveryChoiceOnceOnAXeonWithSubNumaClusters) {
   EXPECT_THAT(Labels(XeonVariations()),
               ElementsAre("a domain for each socket", "8 domains", "16 domains", "1 domain", "SMT",
-                          "16 threads", "1 core for input", "4 cores for input",
-                          ::testing::EndsWith(" layer kernels"), "no huge pages", "no streaming stores",
-                          "streaming stores", "blocks of 1024", "blocks of 16384", "avx2 kernels"));
+                          "16 threads", "1 core for input", "4 cores for input", "oneDNN's layer kernels",
+                          "no huge pages", "no streaming stores", "streaming stores", "blocks of 1024",
+                          "blocks of 16384", "avx2 kernels"));
 }
 
 TEST(Variations, LeaveAloneTheCountsThatTheUserGave) {
@@ -72,11 +72,11 @@ TEST(Variations, LeaveAloneTheCountsThatTheUserGave) {
               Not(Contains(::testing::ContainsRegex("domain|thread|SMT|input"))));
 }
 
-TEST(Variations, TryTheLayerKernelsThatAreNotTheDefaultUnlessSomeWereChosen) {
+TEST(Variations, TryOneDnnsLayerKernelsUnlessSomeWereChosen) {
   using Library = KernelOptions::Library;
   MachineSettings settings;
   for (const Variation& variation : XeonVariations()) variation.apply(settings);
-  EXPECT_EQ(settings.layer_kernels, OwnKernelsAreTheDefault() ? Library::kOneDnn : Library::kOwn);
+  EXPECT_EQ(settings.layer_kernels, Library::kOneDnn);
   EXPECT_THAT(Labels(XeonVariations({.layer_kernels = Library::kDirect})),
               Not(Contains(::testing::HasSubstr("layer"))));
 }
